@@ -1,0 +1,57 @@
+"""Reads text with one example a line."""
+
+import gzip
+import lzma
+import unicodedata
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from seqlab.errors import UserError
+
+OPENERS: dict[str, Callable[..., Any]] = {"": open, ".gz": gzip.open, ".xz": lzma.open}
+
+
+def clean(text: str) -> str:
+    """One spelling for text that looks the same: composed accents, single spaces and no byte-order marks."""
+    return " ".join(unicodedata.normalize("NFC", text.replace("\ufeff", "")).split())
+
+
+def decode_lines(lines: Iterable[bytes], name: str) -> Iterator[str]:
+    """Only a line feed ends a line. Other separators (U+2028, a form feed, a stray CR) are spaces inside one."""
+    for number, raw in enumerate(lines, 1):
+        try:
+            line = raw.decode("utf-8")
+        except UnicodeDecodeError as error:
+            raise UserError(
+                f"{name}, line {number}: byte 0x{raw[error.start]:02x} is not UTF-8. Save the file as UTF-8."
+            ) from None
+        if "\0" in line:
+            raise UserError(f"{name}, line {number}: a NUL byte, so this is not UTF-8 text. Save the file as UTF-8.")
+        if number == 1 and not line.endswith("\n") and "\r" in line.rstrip():
+            raise UserError(f"{name} ends its lines with CR alone. Save it with LF or CRLF line endings.")
+        yield clean(line)
+
+
+def stream_lines(path: Path) -> Iterator[str]:
+    try:
+        with OPENERS.get(path.suffix, open)(path, "rb") as file:
+            yield from decode_lines(file, str(path))
+    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def read_aligned(paths: Sequence[Path]) -> list[list[str]]:
+    """The lines of each file, which must be equally many. Blank lines past the end of the shortest do not count."""
+    columns = [list(stream_lines(path)) for path in paths]
+    shortest = min(range(len(paths)), key=lambda index: len(columns[index]))
+    count = len(columns[shortest])
+    for path, lines in zip(paths, columns, strict=True):
+        if any(lines[count:]):
+            raise UserError(
+                f"{path} has {len(lines):,} lines but {paths[shortest]} has {count:,}. They must match line by line."
+            )
+    while count and not any(lines[count - 1] for lines in columns):
+        count -= 1
+    return [lines[:count] for lines in columns]

@@ -1,0 +1,1 @@
+"""Objectives, each with its own gradient estimator."""

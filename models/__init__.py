@@ -1,0 +1,1 @@
+"""Architectures, as pure Flax Linen modules."""

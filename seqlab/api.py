@@ -1,0 +1,81 @@
+"""The Python API. Settings are dictionaries of values by flag name, so the two interfaces share one manual."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from seqlab.config import saved
+from seqlab.config.commands import CheckpointArguments, CompareArguments, TrainArguments
+from seqlab.config.options import options_of, take
+from seqlab.config.resolve import Settings, for_new_run, for_resumed_run, matches
+from seqlab.config.schema import Choices, ScoreConfig
+from seqlab.data.text import clean
+from seqlab.errors import UserError, did_you_mean
+
+if TYPE_CHECKING:
+    from seqlab.run import Run
+
+# What may change when a trained run is used. The components are here so that a plug-in can be vouched for.
+RUN_FLAGS = ("task", "model", "loss", "metric", "seed", "data.path", "data.source", "data.target", "decode.", "score.")
+
+
+def train(config: Settings) -> dict[str, Any]:
+    """Trains or resumes the run in `config["workdir"]`.
+
+    Returns the last "step" and "loss", the "best_step", and its validation score under the first metric's name.
+    """
+    arguments, given = take(TrainArguments, config)
+    if not arguments.workdir:
+        raise UserError("--workdir is missing: name a folder for the run.")
+    workdir = Path(arguments.workdir).expanduser()
+    template = saved.read(Path(arguments.config).expanduser()) if arguments.config else {}
+    resolved = for_resumed_run(given, template, workdir) if saved.is_run(workdir) else for_new_run(given, template)
+
+    from seqlab.training import session
+
+    return session.train(resolved, workdir, arguments.devices)
+
+
+def load(workdir: str | Path, config: Settings | None = None) -> Run:
+    """Loads a run. `config` may hold "checkpoint", and change the data, metrics, decoding and scoring."""
+    arguments, given = take(CheckpointArguments, config or {})
+    for name in given:
+        if not matches(name, RUN_FLAGS):
+            raise UserError(f"--{name} has no effect on a trained run.")
+
+    from seqlab.run import Run
+
+    return Run(Path(workdir).expanduser(), arguments.checkpoint, given)
+
+
+def compare(workdirs: Sequence[str | Path], config: Settings | None = None) -> list[dict[str, Any]]:
+    """One row of scores per run, with the "p_value" of its difference from the first. `config` may hold "split"."""
+    arguments, given = take(CompareArguments, config or {})
+    if len(workdirs) < 2:
+        raise UserError("compare needs two or more runs, the baseline first.")
+    runs = [load(workdir, {**given, "checkpoint": arguments.checkpoint}) for workdir in workdirs]
+
+    from seqlab import run
+
+    return run.compare(runs, arguments.split)
+
+
+def score(
+    hypotheses: Sequence[str], references: Sequence[str | Sequence[str]], config: Settings | None = None
+) -> dict[str, Any]:
+    """Scores text against one reference each, or a list for each. `config` may hold "metric" and "score.*"."""
+    options, rest = take(ScoreConfig, config or {}, "score.")
+    names = options_of(Choices)["metric"].parse(rest.pop("metric", Choices.metric))
+    for name in rest:
+        raise UserError(
+            f"--{name} is not a flag of score.{did_you_mean(name, options_of(ScoreConfig, 'score.'), '--')}"
+        )
+    if len(hypotheses) != len(references):
+        raise UserError(f"There are {len(hypotheses):,} hypotheses but references for {len(references):,}.")
+
+    from seqlab.metrics import scoring
+
+    several = [[clean(text) for text in ([given] if isinstance(given, str) else given)] for given in references]
+    return scoring.score([clean(text) for text in hypotheses], several, names, options)

@@ -1,0 +1,132 @@
+"""Each command: calls the Python API, prints for people, and returns what --json prints."""
+
+import dataclasses
+import sys
+from pathlib import Path
+from typing import Any
+
+from seqlab import api, registry
+from seqlab.cli.flags import Call, Command
+from seqlab.config.commands import (
+    CompareArguments,
+    DecodeArguments,
+    EvaluateArguments,
+    NoArguments,
+    ScoreArguments,
+    TrainArguments,
+)
+from seqlab.config.options import options_of, take
+from seqlab.config.schema import Choices, Config, prefix_of
+from seqlab.data.parallel import read_examples
+from seqlab.data.text import decode_lines, stream_lines
+from seqlab.errors import UserError
+from seqlab.report.console import say
+from seqlab.report.scores import print_comparison, print_scores
+
+
+def train(call: Call) -> dict[str, Any]:
+    result = api.train(call.given)
+    *_, (metric, best) = result.items()
+    if best is not None:
+        say(f"Best validation {metric}: {best:.2f}, at step {result['best_step']} of {result['step']}.")
+    return result
+
+
+def evaluate(call: Call) -> dict[str, Any]:
+    arguments, given = take(EvaluateArguments, call.given)
+    _require(arguments, "workdir")
+    split, examples = str(arguments.split), None
+    if arguments.input or arguments.references:
+        _require(arguments, "input", "references")
+        for name in {"split", "data.path", "data.source", "data.target"} & call.given.keys():
+            raise UserError(f"--{name} has no effect with --input.")
+        split, examples = (
+            _path(arguments.input).name,
+            read_examples(_path(arguments.input), _paths(arguments.references)),
+        )
+    run = api.load(arguments.workdir, {**given, "checkpoint": arguments.checkpoint})
+    result = run.evaluate(split, examples, _path(arguments.output) if arguments.output else None)
+    say(f"{result['examples']:,} examples, step {run.step}. The hypotheses are in {result['hypotheses']}")
+    print_scores(result, run.config.choices.metric)
+    return result
+
+
+def compare(call: Call) -> dict[str, Any]:
+    rows = api.compare(call.positional, call.given)
+    print_comparison(rows)
+    return {"runs": rows}
+
+
+def decode(call: Call) -> dict[str, Any]:
+    arguments, given = take(DecodeArguments, call.given)
+    _require(arguments, "workdir")
+    run = api.load(arguments.workdir, {**given, "checkpoint": arguments.checkpoint})
+    lines = decode_lines(sys.stdin.buffer, "stdin") if arguments.input == "-" else stream_lines(_path(arguments.input))
+    # Someone typing wants each answer at once; a file is faster in batches.
+    chunks = ([line] for line in lines) if arguments.input == "-" and sys.stdin.isatty() else [lines]
+    count = 0
+    for count, outputs in enumerate((outputs for chunk in chunks for outputs in run.search(chunk)), 1):
+        if run.config.decode.method == "greedy" or run.config.decode.n_best == 1:
+            text = f"{outputs[0].text}\n"
+        else:
+            text = "".join(f"{count}\t{rank}\t{o.score:.4f}\t{o.text}\n" for rank, o in enumerate(outputs, 1))
+        sys.stdout.buffer.write(text.encode())  # UTF-8, as the input is, whatever the locale
+        sys.stdout.buffer.flush()
+    return {"lines": count}
+
+
+def score(call: Call) -> dict[str, Any]:
+    arguments, given = take(ScoreArguments, call.given)
+    _require(arguments, "hypotheses", "references")
+    pairs = read_examples(_path(arguments.hypotheses), _paths(arguments.references))
+    result = api.score([pair.source for pair in pairs], [pair.references for pair in pairs], given)
+    print_scores(result, take(Choices, given)[0].metric)
+    return result
+
+
+def list_components(call: Call) -> dict[str, Any]:
+    result = {
+        **{"tasks": list(registry.TASKS), "models": list(registry.MODELS), "losses": list(registry.LOSSES)},
+        **{"rewards": list(registry.REWARDS), "metrics": list(registry.METRICS), "tables": list(registry.TABLES)},
+    }
+    for kind, names in result.items():
+        if names:
+            print(f"{kind:<9}{', '.join(names)}")
+    return result
+
+
+def _require(arguments: Any, *names: str) -> None:
+    for name in names:
+        if not getattr(arguments, name):
+            raise UserError(f"--{name} is missing. {options_of(type(arguments))[name].help}")
+
+
+def _path(name: str) -> Path:
+    return Path(name).expanduser()
+
+
+def _paths(names: tuple[str, ...]) -> list[Path]:
+    return [_path(name) for name in names]
+
+
+_ALL_SETTINGS = (*options_of(Choices), *(prefix_of(section.name) for section in dataclasses.fields(Config)))
+
+COMMANDS = {
+    "train": Command("Train a model, resume a run, or fine-tune one.", train, TrainArguments, _ALL_SETTINGS),
+    "evaluate": Command("Score a run on a split or on new files.", evaluate, EvaluateArguments, api.RUN_FLAGS),
+    "compare": Command(
+        "Score runs side by side, each tested against the first.",
+        compare,
+        CompareArguments,
+        api.RUN_FLAGS,
+        "RUN RUN... ",
+    ),
+    "decode": Command(
+        "Write one output line per input line.",
+        decode,
+        DecodeArguments,
+        ("task", "model", "loss", "metric", "seed", "decode."),
+    ),
+    "score": Command("Score a file of hypotheses.", score, ScoreArguments, ("metric", "score.")),
+    "list": Command("Name the tasks, models, losses, rewards and metrics.", list_components, NoArguments, ()),
+}

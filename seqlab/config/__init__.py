@@ -1,0 +1,1 @@
+"""Typed settings, one per flag. Nothing in this package imports JAX."""

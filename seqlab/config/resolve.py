@@ -1,0 +1,176 @@
+"""Works out a run's settings from defaults, earlier runs and flags.
+
+From weakest to strongest: a field's default, the task, the model's size, the loss, the run named by --init_from,
+a saved config (--config, or the run being resumed), flags.
+"""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from seqlab import registry
+from seqlab.config import saved
+from seqlab.config.options import Option, options_of, spell
+from seqlab.config.schema import (
+    Choices,
+    Config,
+    DataConfig,
+    DecodeConfig,
+    LossConfig,
+    ModelConfig,
+    ScoreConfig,
+    TrainConfig,
+    prefix_of,
+)
+from seqlab.contracts.task import Task
+from seqlab.errors import UserError, did_you_mean
+
+Settings = Mapping[str, Any]  # values by flag name
+
+_BASES = {"task": Task, "model": ModelConfig, "loss": LossConfig}
+_INHERITED = ("task", "model", "size", "metric", "model.", "data.", "decode.", "score.")
+_BOUND_TO_WEIGHTS = ("model", "size", "model.", "data.vocab", "data.source_vocab", "data.vocab_size")
+_FREE_ON_RESUME = (
+    *("train.steps", "train.accumulate", "train.patience"),
+    *("train.validate_every", "train.checkpoint_every", "train.log_every"),
+)
+
+
+def for_new_run(given: Settings, template: Settings) -> Config:
+    """`template` is the content of --config, if any."""
+    if str(given.get("loss", template.get("loss"))) != str(template.get("loss")):
+        template = _without(template, ("loss.",))
+    if any(given.get(name, template.get(name)) != template.get(name) for name in ("model", "size")):
+        template = _without(template, ("model.",))
+    parent = given.get("init_from", template.get("init_from"))
+    before, event = inherited(parent), f"the weights of {parent} were trained"
+    _require_same(_only(before, ("model",)), {**before, **template, **given}, event, "Leave the flag out.")
+    config = resolve(given, {**before, **template})
+    fixed = _without(_only(before, _BOUND_TO_WEIGHTS), ("model.dropout",))
+    _require_same(fixed, config.flags(), event, "Leave the flag out.")
+    return config
+
+
+def inherited(parent: str | None) -> dict[str, Any]:
+    """What a run takes from the one named by --init_from."""
+    return _only(saved.read_run(Path(parent)), _INHERITED) if parent else {}
+
+
+def for_resumed_run(given: Settings, template: Settings, workdir: Path) -> Config:
+    before = saved.read_run(workdir)
+    remedy = "Choose a new --workdir, or leave the flag out to resume."
+    # Compare the components first: under another model or loss, the saved flags do not even exist.
+    _require_same(_only(before, tuple(_BASES)), {**before, **template, **given}, f"{workdir} was started", remedy)
+    config = resolve(given, {**before, **template})
+    # Data may move. Its content is checked against the run's fingerprint instead.
+    fixed = _without(resolve(_only(given, (*_BASES, "reward")), before).flags(), (*_FREE_ON_RESUME, "data.path"))
+    _require_same(fixed, config.flags(), f"{workdir} was started", remedy)
+    return config
+
+
+def for_trained_run(given: Settings, workdir: Path) -> Config:
+    """The run's own settings, with other data or another way to decode and score."""
+    before = saved.read_run(workdir)
+    _require_same(_only(before, tuple(_BASES)), {**before, **given}, f"{workdir} was trained", "Leave the flag out.")
+    return resolve(given, _without(before, ("reward",)) if "reward" not in given else before)
+
+
+def resolve(given: Settings, stored: Settings) -> Config:
+    """`stored` comes from files and `given` from the user, who alone may name code to import."""
+    sections, options, values = available(given, stored)
+    for name in [*given, *stored]:
+        if name not in options:
+            raise UserError(unknown_flag(name, options, values, "seqlab"))
+    values.update({name: _normalise(name, options[name].parse(value)) for name, value in {**stored, **given}.items()})
+    _check_choices(values)
+    config = Config(
+        **{
+            section: kind(**{name: values[prefix_of(section) + name] for name in options_of(kind)})
+            for section, kind in sections.items()
+        }
+    )
+    for name in given:
+        options[name].check_effect(values)
+        if name in registry.find("task", values["task"]).unused:
+            raise UserError(f"--{name} has no effect with --task={values['task']}.")
+        if name in config.loss.unused():
+            raise UserError(f"--{name} has no effect with --loss={values['loss']} as it is set.")
+    return config
+
+
+def available(given: Settings, stored: Settings) -> tuple[dict[str, type], dict[str, Option], dict[str, Any]]:
+    """The config classes, options and default values under the components that are chosen."""
+    _refuse_stored_code(given, stored)
+    basic = options_of(Choices)
+    chosen = {name: basic[name].parse(value) for name, value in {**stored, **given}.items() if name in basic}
+    task = _component("task", chosen.get("task", Choices.task))
+    chosen = {name: option.default for name, option in basic.items()} | _only(task.defaults, tuple(basic)) | chosen
+    model, loss = _component("model", chosen["model"]), _component("loss", chosen["loss"])
+    sections: dict[str, type] = {
+        **{"choices": Choices, "data": DataConfig, "model": model, "loss": loss},
+        **{"train": TrainConfig, "decode": DecodeConfig, "score": ScoreConfig},
+    }
+    options = {
+        name: o for section, kind in sections.items() for name, o in options_of(kind, prefix_of(section)).items()
+    }
+    values = {name: option.default for name, option in options.items()}
+    values |= {**task.defaults, **model.presets.get(chosen["size"], {}), **chosen}
+    values |= loss.defaults(values, warm=bool(chosen["init_from"]))
+    return sections, options, values
+
+
+def _component(flag: str, name: str) -> Any:
+    found = registry.find(flag, name)
+    if not (isinstance(found, type) and issubclass(found, _BASES[flag])):
+        raise UserError(f"--{flag}={name} must name a subclass of {_BASES[flag].__name__}.")
+    return found
+
+
+def _refuse_stored_code(given: Settings, stored: Settings) -> None:
+    for flag in (*_BASES, "reward", "metric"):
+        name = spell(stored.get(flag, ""))
+        if flag not in given and registry.is_import_path(name):
+            raise UserError(f"The saved config would import {name}. If you trust that code, pass --{flag}={name}.")
+
+
+def _check_choices(values: Settings) -> None:
+    if not values["metric"]:
+        raise UserError("--metric needs at least one name.")
+    for name in values["metric"]:
+        registry.locate("metric", name)
+    registry.locate("reward", values["reward"])
+    if values["decode.method"] == "beam" and values["decode.n_best"] > values["decode.beam_size"]:
+        raise UserError(f"--decode.n_best cannot exceed --decode.beam_size, which is {values['decode.beam_size']}.")
+    if 0 < values["decode.max_length"] < values["decode.min_length"]:
+        raise UserError("--decode.min_length cannot exceed --decode.max_length.")
+
+
+def _normalise(name: str, value: Any) -> Any:
+    """Makes paths absolute, so that a run means the same from any working directory."""
+    is_path = name in ("init_from", "data.path") and value and not value.startswith("tfds:")
+    return str(Path(value).expanduser().resolve()) if is_path else value
+
+
+def unknown_flag(name: str, options: Iterable[str], values: Settings, program: str) -> str:
+    section = name.partition(".")[0]
+    owner = f"--{section}={values[section]}" if section in ("model", "loss") and section in values else program
+    return f"--{name} is not a flag of {owner}.{did_you_mean(name, options, '--')}"
+
+
+def _require_same(before: Settings, now: Settings, event: str, remedy: str) -> None:
+    for name, value in before.items():
+        if spell(now.get(name)) != spell(value):
+            raise UserError(f"--{name}={spell(now.get(name))}, but {event} with {spell(value)}. {remedy}")
+
+
+def matches(name: str, patterns: tuple[str, ...]) -> bool:
+    """A pattern is a flag's name, or a section's prefix with its dot."""
+    return name in patterns or "".join(name.partition(".")[:2]) in patterns
+
+
+def _only(settings: Settings, patterns: tuple[str, ...]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if matches(name, patterns)}
+
+
+def _without(settings: Settings, patterns: tuple[str, ...]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if not matches(name, patterns)}

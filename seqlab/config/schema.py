@@ -1,0 +1,182 @@
+"""Every setting of a run, apart from those that belong to one model or loss."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+
+from seqlab.config.options import option
+
+if TYPE_CHECKING:
+    from seqlab.contracts.loss import Loss
+    from seqlab.contracts.model import Stepwise
+    from seqlab.contracts.reward import Reward
+    from seqlab.decoding.rules import Rule
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The flags with no dot."""
+
+    task: str = option("g2p", "What to learn. `seqlab list` shows the choices here and below.")
+    model: str = option("transformer", "The architecture: a name or an import path.")
+    size: Literal["tiny", "small", "paper"] = option("small", "tiny is for tests, small trains on a laptop.")
+    loss: str = option("xent", "The objective: a name or an import path.")
+    reward: str = option("bleu", "What a sequence-level loss optimises: a name or an import path.")
+    metric: tuple[str, ...] = option(("bleu",), "Metrics to report. The first picks the best checkpoint.")
+    seed: int = option(0, "Decides initial weights, data order, dropout and samples.", at_least=0, below=2**31)
+    init_from: str = option("", "Start from this run's best weights, with its task, data, vocabulary and model.")
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    path: str = option("", "A folder of {train,valid,test}.SIDE files (plain, .gz or .xz), or tfds:NAME.")
+    source: str = option("", "The input side: a file suffix such as de, or a TFDS feature.")
+    target: str = option("", "The output side.")
+    vocab: str = option(
+        "bpe", "bpe, unigram, word or char to learn one from train; or a SentencePiece .model file or a word list."
+    )
+    source_vocab: str = option("shared", "shared for one vocabulary over both sides, or as --data.vocab.")
+    vocab_size: int = option(4000, "The most entries that a learned vocabulary may have.", at_least=8)
+    max_length: int = option(256, "Training pairs with more tokens on a side are dropped.", at_least=2, at_most=1024)
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    steps: int = option(4000, "Updates in all. Raise it to extend a finished run.", at_least=1)
+    batch_tokens: int = option(1600, "Examples × padded length per update, over all devices.", at_least=1)
+    accumulate: int = option(1, "Split each batch into this many passes, to save memory.", at_least=1)
+    buckets: int = option(8, "The most batch shapes. More cost compilations and save padding.", at_least=1)
+    optimizer: Literal["adamw", "sgd", "adagrad"] = option("adamw", "The update rule.")
+    learning_rate: float = option(1e-3, "The rate at the end of warm-up.", above=0)
+    warmup_steps: int = option(300, "Updates over which the rate rises from zero.", at_least=0)
+    schedule: Literal["constant", "inverse_sqrt", "linear", "cosine"] = option(
+        "constant", "The rate after warm-up. linear and cosine reach zero at --train.steps."
+    )
+    weight_decay: float = option(0.01, "Decoupled decay of matrices.", at_least=0)
+    clip_norm: float = option(1.0, "Limit on the gradient's global norm; 0 for none.", at_least=0)
+    average: float = option(
+        0.1, "Validate and decode with weights averaged over about this last share of updates.", at_least=0, at_most=1
+    )
+    precision: Literal["auto", "bfloat16", "float32", "float64"] = option(
+        "auto", "The type to compute in. auto is bfloat16 on accelerators and float32 on a CPU."
+    )
+    validate_every: int = option(500, "Updates between validations.", at_least=1)
+    patience: int = option(10, "Stop after this many validations with no new best; 0 never stops.", at_least=0)
+    checkpoint_every: int = option(500, "Updates between checkpoints.", at_least=1)
+    log_every: int = option(100, "Updates between rows of metrics.jsonl.", at_least=1)
+
+
+_BEAM = {"method": ("beam",)}
+_SAMPLE = {"method": ("sample",)}
+
+
+@dataclass(frozen=True)
+class DecodeConfig:
+    method: Literal["beam", "greedy", "sample"] = option("beam", "How to search.")
+    beam_size: int = option(5, "Hypotheses kept at each step; 1 is greedy.", at_least=1, at_most=1024, only_if=_BEAM)
+    length_penalty: float = option(1.0, "α in log p / ((5 + length) / 6)^α.", at_least=0, only_if=_BEAM)
+    n_best: int = option(1, "Outputs per input.", at_least=1, at_most=1024, only_if={"method": ("beam", "sample")})
+    temperature: float = option(1.0, "Divides the scores.", above=0, only_if=_SAMPLE)
+    top_k: int = option(0, "Draw among the k likeliest tokens; 0 for all.", at_least=0, only_if=_SAMPLE)
+    top_p: float = option(1.0, "Draw among the fewest tokens with this mass.", above=0, at_most=1, only_if=_SAMPLE)
+    min_length: int = option(0, "Tokens before an output may end.", at_least=0, at_most=4096)
+    max_length: int = option(
+        0, "The most tokens in an output; 0 derives it from the source's length.", at_least=0, at_most=4096
+    )
+    batch_size: int = option(64, "Inputs decoded together. It does not change the outputs.", at_least=1)
+
+
+@dataclass(frozen=True)
+class ScoreConfig:
+    tokenize: Literal["13a", "none", "intl", "char", "zh"] = option(
+        "13a", "How BLEU and the n-gram rewards find words. Use none for text that is already tokenised."
+    )
+    lowercase: bool = option(False, "Ignore case.")
+
+
+class Vocabularies(NamedTuple):
+    """As much as a model needs to know about the vocabularies."""
+
+    source_size: int
+    target_size: int
+    shared: bool
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """The `--model.*` flags of one architecture."""
+
+    # For each --size, values by flag name. They may include the optimiser's settings that suit the model.
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+
+    dropout: float = option(0.1, "The share of activations dropped in training.", at_least=0, below=1)
+
+    def build(self, vocabularies: Vocabularies, dtype: Any) -> Stepwise:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class LossConfig:
+    """The `--loss.*` flags of one objective."""
+
+    accepts: ClassVar[tuple[str, ...]] = ("stepwise",)  # kinds of model
+
+    @classmethod
+    def defaults(cls, scratch: Mapping[str, Any], warm: bool) -> Mapping[str, Any]:
+        """Changes to `scratch`, the task's and the model's settings for cross-entropy from random weights."""
+        return cls.fine_tuning(scratch, rate_share=0.1) if warm else {}
+
+    @staticmethod
+    def fine_tuning(scratch: Mapping[str, Any], rate_share: float) -> dict[str, Any]:
+        """A short, gentle run. Every loss gets the same number of updates, so that they compare fairly."""
+        steps = max(1, scratch["train.steps"] // 10)
+        return {
+            "train.steps": steps,
+            "train.learning_rate": float(f"{scratch['train.learning_rate'] * rate_share:.2g}"),
+            "train.schedule": "constant",
+            "train.warmup_steps": steps // 20,
+            "train.validate_every": max(1, steps // 4),
+            "train.checkpoint_every": max(1, steps // 4),
+            "train.log_every": max(1, steps // 8),
+        }
+
+    def unused(self) -> tuple[str, ...]:
+        """Flags outside `--loss.*` that have no effect under these settings, and are refused."""
+        return ()
+
+    def build(self, reward: Reward) -> Loss:
+        raise NotImplementedError
+
+    def decoding_rule(self) -> Rule:
+        """How a model trained with this loss is decoded."""
+        from seqlab.decoding.rules import Rule
+
+        return Rule()
+
+
+@dataclass(frozen=True)
+class Config:
+    """All settings of a run, resolved."""
+
+    choices: Choices
+    data: DataConfig
+    model: ModelConfig
+    loss: LossConfig
+    train: TrainConfig
+    decode: DecodeConfig
+    score: ScoreConfig
+
+    def flags(self) -> dict[str, Any]:
+        """Every value, by flag name."""
+        return {
+            prefix_of(section) + name: value
+            for section, values in dataclasses.asdict(self).items()
+            for name, value in values.items()
+        }
+
+
+def prefix_of(section: str) -> str:
+    return "" if section == "choices" else f"{section}."

@@ -1,0 +1,36 @@
+"""Token ids and the padded arrays that the data pipeline hands to everything else."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from jaxtyping import Array, Bool, Int, Shaped
+
+PAD = 0  # Fills a row after its end and is the decoder's first input. No model can emit it.
+EOS = 1
+UNK = 2
+FIRST_ORDINARY = 3
+
+
+class Stream(NamedTuple):
+    """One input of an encoder. Whatever lies past an example's length is ignored."""
+
+    values: Shaped[Array, "B S ..."]
+    lengths: Int[Array, " B"]
+
+
+Source = dict[str, Stream]
+
+
+class Batch(NamedTuple):
+    """Training examples. Rows that only fill up the fixed shape have a target of nothing but PAD."""
+
+    source: Source
+    target: Int[Array, "B T"]  # ends in EOS, then PAD
+    references: Int[Array, "B R T"]  # every right answer, the target among them; unused slots are all PAD
+    ids: Int[Array, " B"]  # place in the corpus, from which the example's random keys follow
+
+    @property
+    def real(self) -> Bool[Array, " B"]:
+        return self.target[:, 0] != PAD

@@ -1,0 +1,172 @@
+"""The model contract: what an architecture implements, and the pure view of it that losses and decoders use."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int, Key, PyTree
+
+from seqlab.contracts.batch import PAD, Source
+
+# The score of a token that cannot be chosen. Finite, so that 0 × score is 0 and no gradient is NaN.
+FORBIDDEN = -1e9
+
+Memory = PyTree  # what `encode` makes of a source: batch axis B, shared by all K hypotheses
+State = PyTree  # what `step` carries: fixed shapes
+
+
+class Prediction(NamedTuple):
+    """A model's output, with leading axes [B, K] from `step` and [B, K, T] from `teacher_force`."""
+
+    scores: Float[Array, "... V"]  # raw, before any softmax; at least float32
+    features: Float[Array, "... D"]  # the hidden state behind the scores
+    attention: Float[Array, "... S"]  # sums to 1 over the source
+    # Auxiliary terms in nats, [B, K], which every loss adds to its own. Only `teacher_force` reports them.
+    penalty: Float[Array, "B K"] | float = 0.0
+
+
+class Stepwise(nn.Module):
+    """An architecture that emits one token at a time.
+
+    `keys` switch dropout on. Its masks depend on key and position alone, so `teacher_force` equals the scan of
+    `step` with dropout too, and a sample is rescored by exactly the network that drew it.
+    """
+
+    kind: ClassVar[str] = "stepwise"
+    frozen: ClassVar[tuple[str, ...]] = ()  # prefixes of parameter paths ("encoder/") that no loss may change
+
+    def encode(self, source: Source, keys: Key[Array, " B"] | None) -> Memory:
+        raise NotImplementedError
+
+    def embed(self, tokens: Int[Array, "..."]) -> Float[Array, "... D"]:
+        raise NotImplementedError
+
+    def init_state(self, memory: Memory, width: int, length: int) -> State:
+        """The state of `width` hypotheses per example, with room for `length` steps."""
+        raise NotImplementedError
+
+    def step(
+        self,
+        memory: Memory,
+        state: State,
+        embedding: Float[Array, "B K D"],
+        keys: Key[Array, "B K"] | None,
+        offset: Float[Array, "B K offset"] | None,
+    ) -> tuple[Prediction, State]:
+        """Reads one input. `offset`, of `offset_size()` features, is first added to the hidden state."""
+        raise NotImplementedError
+
+    def teacher_force(
+        self,
+        memory: Memory,
+        embeddings: Float[Array, "B K T D"],
+        mask: Bool[Array, "B K T"],
+        keys: Key[Array, "B K"] | None,
+    ) -> Prediction:
+        """All steps at once. `mask` marks the real ones, for the sake of the penalty."""
+        raise NotImplementedError
+
+    def reorder(self, state: State, parents: Int[Array, "B K"]) -> State:
+        """Makes hypothesis k continue from hypothesis `parents[b, k]`.
+
+        The first call may change the state's structure, so a search calls it once before its loop.
+        """
+        raise NotImplementedError
+
+    def offset_size(self) -> int:
+        raise NotImplementedError
+
+
+@struct.dataclass
+class Model:
+    """An architecture with its parameters. A pytree: pass it through `jit`, or differentiate with respect to it."""
+
+    params: PyTree
+    module: Stepwise = struct.field(pytree_node=False)
+    dtype: Any = struct.field(pytree_node=False)  # the type that the module computes in
+
+    @classmethod
+    def create(cls, module: Stepwise, dtype: Any, key: Key[Array, ""], source: Source) -> Model:
+        """Draws fresh parameters. Only the shapes and types of `source` matter."""
+
+        def whole_pass(bound: Stepwise) -> Prediction:
+            tokens = jnp.zeros((1, 1, 1), jnp.int32)
+            memory = bound.encode(jax.tree.map(lambda x: jnp.asarray(x[:1]), source), None)
+            return bound.teacher_force(memory, bound.embed(tokens), tokens == PAD, None)
+
+        params = jax.jit(lambda key: module.init(key, method=whole_pass)["params"])(key)
+        return cls(jax.tree.map(lambda x: x.astype(wide(dtype)), params), module, dtype)
+
+    def with_params(self, params: PyTree) -> Model:
+        return Model(params, self.module, self.dtype)
+
+    def detached(self) -> Model:
+        """The same model for search: no gradient, and matrices cast once instead of at every step."""
+        params = jax.lax.stop_gradient(self.params)
+        return self.with_params(jax.tree.map(lambda x: x.astype(self.dtype) if x.ndim > 1 else x, params))
+
+    def encode(self, source: Source, keys: Key[Array, " B"] | None = None) -> Memory:
+        return self._call("encode", source, keys)
+
+    def embed(self, tokens: Int[Array, "..."]) -> Float[Array, "... D"]:
+        return self._call("embed", tokens)
+
+    def init_state(self, memory: Memory, width: int, length: int) -> State:
+        return self._call("init_state", memory, width, length)
+
+    def step(
+        self,
+        memory: Memory,
+        state: State,
+        embedding: Float[Array, "B K D"],
+        keys: Key[Array, "B K"] | None = None,
+        offset: Float[Array, "B K offset"] | None = None,
+    ) -> tuple[Prediction, State]:
+        prediction, state = self._call("step", memory, state, embedding, keys, offset)
+        return _forbid_padding(prediction), state
+
+    def teacher_force(
+        self,
+        memory: Memory,
+        embeddings: Float[Array, "B K T D"],
+        mask: Bool[Array, "B K T"],
+        keys: Key[Array, "B K"] | None = None,
+    ) -> Prediction:
+        return _forbid_padding(self._call("teacher_force", memory, embeddings, mask, keys))
+
+    def predict(self, memory: Memory, tokens: Int[Array, "B K T"], keys: Key[Array, "B K"] | None = None) -> Prediction:
+        """The prediction for each of `tokens`, given the ones before it."""
+        return self.teacher_force(memory, self.embed(shift_right(tokens)), tokens != PAD, keys)
+
+    def reorder(self, state: State, parents: Int[Array, "B K"]) -> State:
+        return self._call("reorder", state, parents)
+
+    def offset_size(self) -> int:
+        return self._call("offset_size")
+
+    def _call(self, method: str, *args: Any) -> Any:
+        return self.module.apply({"params": self.params}, *args, method=method)
+
+
+def wide(dtype: Any) -> Any:
+    """The type for parameters, scores and sums when computing in `dtype`."""
+    return jnp.promote_types(dtype, jnp.float32)
+
+
+def shift_right(tokens: Int[Array, "... T"]) -> Int[Array, "... T"]:
+    """Turns outputs into the inputs that precede them."""
+    return jnp.concatenate([jnp.full_like(tokens[..., :1], PAD), tokens[..., :-1]], axis=-1)
+
+
+def take_hypotheses(tree: PyTree, chosen: Int[Array, "B N"]) -> PyTree:
+    """Selects along K in every [B, K, ...] array of `tree`."""
+    return jax.tree.map(lambda x: jax.vmap(lambda rows, indices: rows[indices])(x, chosen), tree)
+
+
+def _forbid_padding(prediction: Prediction) -> Prediction:
+    is_pad = jnp.arange(prediction.scores.shape[-1]) == PAD
+    return prediction._replace(scores=jnp.where(is_pad, FORBIDDEN, prediction.scores))

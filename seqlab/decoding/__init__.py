@@ -1,0 +1,1 @@
+"""Compiled search over the outputs of a stepwise model."""

@@ -1,0 +1,1 @@
+"""Rewards: pure JAX functions of padded tokens."""

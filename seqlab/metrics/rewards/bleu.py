@@ -1,0 +1,30 @@
+"""Smoothed sentence BLEU, from 0 to 1."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from seqlab.contracts.reward import Reward, RewardContext
+from seqlab.metrics.rewards.ngrams import clipped_matches, ngram_equality, ngram_totals
+from seqlab.metrics.rewards.pairs import batched
+from seqlab.metrics.rewards.units import Splitter, Units
+
+ORDERS = 4
+
+
+def bleu_reward(context: RewardContext) -> Reward:
+    """BLEU+1 (Lin and Och 2004): one is added to the matches and the total of every order but the first."""
+    return batched(Splitter.words(context), sentence_bleu)
+
+
+def sentence_bleu(hypothesis: Units, references: Units, present: Bool[Array, " R"]) -> Float[Array, ""]:
+    matches = clipped_matches(hypothesis, ngram_equality(hypothesis, references, ORDERS).sum(axis=-1).max(axis=0))
+    added = jnp.arange(ORDERS) > 0
+    precisions = (matches + added) / jnp.maximum(ngram_totals(hypothesis, ORDERS) + added, 1)
+    return brevity_penalty(hypothesis.count, references.count, present) * jnp.prod(precisions) ** (1 / ORDERS)
+
+
+def brevity_penalty(length: Int[Array, ""], reference_lengths: Int[Array, " R"], present: Bool[Array, " R"]) -> Array:
+    """Against the reference that is closest in length, the shorter on a tie."""
+    distances = 2 * jnp.abs(reference_lengths - length) + (reference_lengths > length)
+    closest = reference_lengths[jnp.argmin(jnp.where(present, distances, jnp.inf))]
+    return jnp.exp(jnp.minimum(0, 1 - closest / jnp.maximum(length, 1)))

@@ -1,0 +1,27 @@
+"""Rewards from the Levenshtein distance to the closest reference."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int
+
+from seqlab.contracts.reward import Reward, RewardContext
+from seqlab.metrics.rewards.pairs import batched, best_reference
+from seqlab.metrics.rewards.units import Splitter, Units, same
+
+
+def edit_distance_reward(context: RewardContext) -> Reward:
+    """Minus the number of word edits. Its sum over a corpus is the numerator of WER."""
+    return batched(Splitter.spaced_words(context), best_reference(lambda a, b: -edit_distance(a, b)))
+
+
+def edit_distance(hypothesis: Units, reference: Units) -> Int[Array, ""]:
+    """Fills the usual table a row at a time. A running minimum does all of a row's insertions at once."""
+    columns = jnp.arange(len(reference.hashes) + 1, dtype=jnp.int32)
+
+    def next_row(row: Int[Array, " W+1"], inputs: tuple[Array, Array]) -> tuple[Array, None]:
+        equal, real = inputs
+        without_insertion = jnp.append(row[0] + 1, jnp.minimum(row[1:] + 1, row[:-1] + ~equal))
+        return jnp.where(real, jax.lax.cummin(without_insertion - columns) + columns, row), None
+
+    real = jnp.arange(len(hypothesis.hashes)) < hypothesis.count
+    return jax.lax.scan(next_row, columns, (same(hypothesis, reference), real))[0][reference.count]

@@ -1,0 +1,52 @@
+"""Scores a set of hypotheses by name, and tests whether two sets differ by more than chance."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from seqlab import registry
+from seqlab.config.schema import ScoreConfig
+from seqlab.contracts.metric import Metric, References
+from seqlab.errors import UserError
+
+
+def create_metric(name: str, config: ScoreConfig) -> Metric:
+    return registry.find("metric", name)(config)
+
+
+def score(
+    hypotheses: Sequence[str], references: References, names: Sequence[str], config: ScoreConfig
+) -> dict[str, Any]:
+    """Each metric under its name, and what goes with it under longer ones: "bleu_signature"."""
+    results = {}
+    for name in names:
+        metric = create_metric(name, config)
+        totals = _statistics(metric, hypotheses, references).sum(axis=0)
+        results[name] = metric.score(totals)
+        results |= {f"{name}_{key}": value for key, value in metric.details(totals).items()}
+    return results
+
+
+def paired_p_value(
+    metric: Metric, first: Sequence[str], second: Sequence[str], references: References, trials: int = 10_000
+) -> float:
+    """Two-sided approximate randomisation (Riezler and Maxwell 2005).
+
+    The share of trials, each swapping the two systems' outputs on a random half of the sentences, whose scores lie at
+    least as far apart as the real ones.
+    """
+    a, b = (_statistics(metric, outputs, references).astype(float) for outputs in (first, second))
+    total_a, total_b, differences = a.sum(axis=0), b.sum(axis=0), (b - a)[(a != b).any(axis=1)]
+    observed = abs(metric.score(total_a) - metric.score(total_b))
+    random = np.random.default_rng(0)
+    moved = (random.integers(2, size=len(differences)) @ differences for _ in range(trials))
+    as_large = sum(abs(metric.score(total_a + x) - metric.score(total_b - x)) >= observed - 1e-9 for x in moved)
+    return (as_large + 1) / (trials + 1)
+
+
+def _statistics(metric: Metric, hypotheses: Sequence[str], references: References) -> np.ndarray:
+    if not hypotheses:
+        raise UserError("There is nothing to score: the files are empty.")
+    # A blank reference beside a real one is a gap in that file, not a right answer.
+    return metric.statistics(hypotheses, [[text for text in several if text] or [""] for several in references])

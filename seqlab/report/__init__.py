@@ -1,0 +1,1 @@
+"""Shows saved results. Nothing here computes any."""

@@ -1,0 +1,34 @@
+"""Prints scores and comparisons."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from seqlab.report.console import print_table
+
+
+def print_scores(scores: Mapping[str, Any], metrics: Sequence[str]) -> None:
+    for name in metrics:
+        line = f"{name:<7}{scores[name]:6.2f}"
+        if f"{name}_length_ratio" in scores:
+            line += f"  length ratio {scores[f'{name}_length_ratio']:.3f}"
+        print(f"{line}  {scores.get(f'{name}_signature', '')}".rstrip())
+
+
+def print_comparison(rows: Sequence[Mapping[str, Any]]) -> None:
+    """The first row is the baseline."""
+    metrics = rows[0]["metrics"]
+    ratios = [f"{name}_length_ratio" for name in metrics if f"{name}_length_ratio" in rows[0]][:1]
+    print_table(
+        ["run", "step", *metrics, *("length ratio" for _ in ratios), f"p ({metrics[0]})"],
+        [
+            [
+                *(row[name] for name in ("run", "step", *metrics)),
+                *(f"{row[name]:.3f}" for name in ratios),
+                "baseline" if row["p_value"] is None else f"{row['p_value']:.4f}",
+            ]
+            for row in rows
+        ],
+    )
+    for name in metrics:
+        if f"{name}_signature" in rows[0]:
+            print(f"{name}: {rows[0][f'{name}_signature']}")

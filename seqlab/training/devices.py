@@ -1,0 +1,65 @@
+"""Everything that knows about devices: choosing them, the compile cache, and running a step on several."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import platformdirs
+from jaxtyping import PyTree
+
+from seqlab.errors import UserError
+
+_AXIS = "devices"
+
+# (state, batch, a function that sums a pytree over devices) -> (state, statistics)
+LocalStep = Callable[[PyTree, PyTree, Callable[[PyTree], PyTree]], tuple[PyTree, PyTree]]
+
+
+def start(count: int = 0) -> list[Any]:
+    """`count` devices, or all of them for 0. A CPU simulates as many as are asked for before JAX first computes."""
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("seqlab") / "xla"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    if count > 1:
+        with contextlib.suppress(RuntimeError):  # JAX is already running; the count is checked below
+            jax.config.update("jax_num_cpu_devices", count)
+    found = jax.local_devices()
+    if count > len(found):
+        raise UserError(f"--devices={count}, but JAX has {len(found)} ({found[0].platform}).")
+    return found[: count or None]
+
+
+def compute_dtype(precision: str) -> Any:
+    if precision == "float64":
+        jax.config.update("jax_enable_x64", True)
+    if precision == "auto":
+        return jnp.dtype("float32" if jax.default_backend() == "cpu" else "bfloat16")
+    return jnp.dtype(precision)
+
+
+def distribute(step: LocalStep, devices: Sequence[Any]) -> Callable[[PyTree, PyTree], tuple[PyTree, PyTree]]:
+    """Compiles `step`. Each device gets the whole state and an equal share of the batch's rows.
+
+    The state has no device axis outside, so checkpoints do not depend on the device count. It is donated.
+    """
+    if len(devices) == 1:
+        return jax.jit(lambda state, batch: step(state, batch, lambda tree: tree), donate_argnums=0)
+    parallel = jax.pmap(
+        lambda state, batch: step(state, batch, lambda tree: jax.lax.psum(tree, _AXIS)),
+        _AXIS,
+        in_axes=(None, 0),
+        out_axes=None,
+        devices=devices,
+        donate_argnums=0,
+    )
+    return lambda state, batch: parallel(state, split_rows(batch, len(devices)))
+
+
+def split_rows(batch: PyTree, parts: int) -> PyTree:
+    return jax.tree.map(lambda x: x.reshape(parts, -1, *x.shape[1:]), batch)
+
+
+def on_one_device(tree: PyTree) -> PyTree:
+    return jax.device_put(jax.device_get(tree))

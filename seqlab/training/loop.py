@@ -1,0 +1,107 @@
+"""The training loop: update, and now and then log, validate and save."""
+
+import dataclasses
+import math
+import threading
+import time
+from typing import Any
+
+import jax
+import numpy as np
+
+from seqlab.config.schema import TrainConfig
+from seqlab.contracts.batch import PAD
+from seqlab.contracts.loss import Mean
+from seqlab.decoding.decoder import Decoder
+from seqlab.errors import UserError
+from seqlab.metrics.scoring import create_metric, score
+from seqlab.training.checkpoints import Checkpoints, Progress
+from seqlab.training.devices import on_one_device
+from seqlab.training.logs import Logs
+from seqlab.training.optimizer import learning_rate
+from seqlab.training.setup import Setup
+from seqlab.training.step import TrainState
+
+_STEPS_AHEAD = 4  # that the host may dispatch before it waits; enough to keep a device busy
+
+
+class Loop:
+    def __init__(
+        self, setup: Setup, state: TrainState, progress: Progress, checkpoints: Checkpoints, logs: Logs
+    ) -> None:
+        self._setup, self._config, self._checkpoints, self._logs = setup, setup.config, checkpoints, logs
+        self._state, self._progress = state, progress
+        self._pending: list[dict[str, Mean]] = []  # statistics since the last row of the log, still on the device
+        self._tokens, self._seconds = 0, 0.0
+
+    def run(self, interrupted: threading.Event) -> None:
+        train, progress = self._config.train, self._progress
+        if self._config.choices.init_from and progress.best_step is None:
+            # The starting weights are the best until something beats them.
+            self._validate()
+            self._checkpoints.save(self._state, progress)
+        while not is_finished(self._config.train, progress):
+            self._update()
+            stopping = interrupted.is_set()
+            validating = progress.step % train.validate_every == 0 or progress.step == train.steps
+            saving = validating or stopping or progress.step % train.checkpoint_every == 0
+            if saving or progress.step % train.log_every == 0:
+                self._log()
+            if validating:
+                self._validate()
+            if saving:
+                self._checkpoints.save(self._state, progress)
+            if stopping:
+                return
+
+    def _update(self) -> None:
+        started = time.perf_counter()
+        batch = self._setup.batches[self._progress.step]
+        self._state, statistics = self._setup.learner.update(self._state, batch)
+        self._pending.append(statistics)
+        if len(self._pending) > _STEPS_AHEAD:
+            jax.block_until_ready(self._pending[-_STEPS_AHEAD])
+        self._progress.step += 1
+        self._tokens += int(np.count_nonzero(batch.target != PAD))
+        self._seconds += time.perf_counter() - started
+        self._logs.advance(self._progress.step)
+
+    def _log(self) -> None:
+        started, step = time.perf_counter(), self._progress.step
+        sums = jax.tree.map(lambda *steps: sum(map(float, steps)), *jax.device_get(self._pending))
+        means = {name: total / size for name, (total, size) in sums.items() if size}
+        if not all(math.isfinite(means[name]) for name in ("loss", "gradient_norm")):
+            raise UserError(
+                f"The loss or its gradient is not finite by step {step}; no checkpoint was replaced. "
+                "Train again with a lower --train.learning_rate."
+            )
+        self._progress.loss = means.pop("loss")
+        rate = float(learning_rate(self._config.train)(step - 1))
+        speed = round(self._tokens / (self._seconds + time.perf_counter() - started))
+        self._logs.write(
+            step, "train", {"loss": self._progress.loss, **means, "learning_rate": rate, "tokens_per_second": speed}
+        )
+        self._pending, self._tokens, self._seconds = [], 0, 0.0
+
+    def _validate(self) -> None:
+        config, progress = self._config, self._progress
+        scores = self._greedy_scores()
+        name = config.choices.metric[0]
+        sign = 1 if create_metric(name, config.score).higher_is_better else -1
+        if progress.best_score is None or sign * scores[name] > sign * progress.best_score:
+            progress.best_step, progress.best_score, progress.validations_since_best = progress.step, scores[name], 0
+        elif progress.step % config.train.validate_every == 0:
+            progress.validations_since_best += 1
+        self._logs.write(progress.step, "valid", scores, "best" if progress.best_step == progress.step else "")
+
+    def _greedy_scores(self) -> dict[str, Any]:
+        config, setup = self._config, self._setup
+        params, weights = on_one_device((self._state.average, self._state.loss.get("decoding")))
+        decoder = Decoder(setup.codec, config.loss.decoding_rule(), setup.learner.model.with_params(params), weights)
+        sources, references = zip(*setup.validation, strict=True)
+        outputs = decoder.decode(sources, dataclasses.replace(config.decode, method="greedy", n_best=1), seed=0)
+        return score([found[0].text for found in outputs], references, config.choices.metric, config.score)
+
+
+def is_finished(config: TrainConfig, progress: Progress) -> bool:
+    return progress.step >= config.steps or 0 < config.patience <= progress.validations_since_best

@@ -1,0 +1,107 @@
+"""Starts or resumes a run in its folder, and keeps that folder safe while it trains."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from seqlab.config import saved
+from seqlab.config.schema import Config
+from seqlab.errors import UserError
+from seqlab.report.console import say
+from seqlab.report.history import METRICS_FILE
+from seqlab.training import devices
+from seqlab.training.checkpoints import CHECKPOINT_FOLDER, Checkpoints, Progress
+from seqlab.training.logs import Logs
+from seqlab.training.loop import Loop, is_finished
+from seqlab.training.setup import VOCABULARY_FOLDER, Setup, prepare
+
+_LOCK_FILE = ".lock"
+
+
+def train(config: Config, workdir: Path, device_count: int = 0) -> dict[str, Any]:
+    """Trains to the end and says how far it got. After Ctrl-C or SIGTERM it saves, then lets the signal through."""
+    was_run = saved.is_run(workdir)
+    if not was_run:
+        _require_unused(workdir)
+    setup = prepare(config, workdir, devices.start(device_count))
+    with _locked(workdir):
+        if saved.is_run(workdir) and not was_run:
+            raise UserError(f"Another process has just started a run in {workdir}.")
+        progress = _continue(setup, workdir)
+    if progress.step < config.train.steps:
+        say(f"Stopped early: no new best in {progress.validations_since_best} validations (--train.patience).")
+    metric = config.choices.metric[0]
+    return {"step": progress.step, "loss": progress.loss, "best_step": progress.best_step, metric: progress.best_score}
+
+
+def _continue(setup: Setup, workdir: Path) -> Progress:
+    config, checkpoints = setup.config, Checkpoints(workdir)
+    last = max(checkpoints.steps(), default=None)
+    progress = Progress(setup.fingerprint) if last is None else checkpoints.progress(last)
+    if progress.data_fingerprint != setup.fingerprint:
+        raise UserError(f"The training data is not what {workdir} was started on. Use --init_from and a new --workdir.")
+    if is_finished(config.train, progress):
+        say(f"{workdir} has already finished, at step {progress.step}.")
+        return progress
+    state = setup.learner.initial_state(setup.batches[0])
+    if last is None:
+        setup.codec.save(workdir / VOCABULARY_FOLDER)
+    else:
+        state = checkpoints.restore(last, like=state)
+        say(f"Resuming from step {last}.")
+    saved.write(workdir, config)  # last, because it is what makes the folder a run
+    with _deferred_signals() as interrupted, Logs(workdir, last, config.train.steps) as logs:
+        Loop(setup, state, progress, checkpoints, logs).run(interrupted)
+        if interrupted.is_set():
+            say(f"Interrupted, and saved at step {progress.step}. The same command resumes.")
+    return progress
+
+
+def _require_unused(workdir: Path) -> None:
+    if workdir.exists() and not workdir.is_dir():
+        raise UserError(f"--workdir={workdir} is a file.")
+    # Other files may stay, such as a job's log. These would be taken for the run's own, or overwritten.
+    for name in (CHECKPOINT_FOLDER, METRICS_FILE):
+        if (workdir / name).exists():
+            raise UserError(f"--workdir={workdir} has {name} but no {saved.FILE_NAME}. Choose another folder.")
+
+
+@contextlib.contextmanager
+def _locked(workdir: Path) -> Iterator[None]:
+    workdir.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(workdir / _LOCK_FILE).acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(f"Another process is training in {workdir}.") from None
+    with held:
+        yield
+
+
+@contextlib.contextmanager
+def _deferred_signals() -> Iterator[threading.Event]:
+    """Holds the first Ctrl-C or SIGTERM back until the block ends. A second one acts at once."""
+    interrupted, caught = threading.Event(), []
+    # Only the main thread may handle signals.
+    kinds = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+
+    def restore() -> None:
+        for kind, handler in previous.items():
+            signal.signal(kind, handler)
+
+    def hold(kind: int, frame: object) -> None:
+        caught.append(kind)
+        interrupted.set()
+        restore()
+
+    previous = {kind: signal.signal(kind, hold) for kind in kinds}
+    try:
+        yield interrupted
+    finally:
+        restore()
+    if caught:
+        signal.raise_signal(caught[0])

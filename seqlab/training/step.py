@@ -1,0 +1,69 @@
+"""One update: ask the loss for its estimate, sum over micro-batches and devices, divide once, apply."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Int, PyTree
+
+from seqlab.config.schema import TrainConfig
+from seqlab.contracts.batch import Batch
+from seqlab.contracts.keys import example_keys
+from seqlab.contracts.loss import Estimate, Loss, LossState, Mean
+from seqlab.contracts.model import Model
+from seqlab.training.devices import distribute, split_rows
+from seqlab.training.optimizer import create_optimizer, update_average
+
+
+class TrainState(NamedTuple):
+    step: Int[Array, ""]  # updates made so far
+    params: PyTree
+    average: PyTree  # of the parameters; these are validated and decoded
+    optimizer: optax.OptState
+    loss: LossState
+
+
+class Learner:
+    """`learner.update(state, batch)` is the compiled step. It consumes `state`, and returns the next with statistics."""
+
+    def __init__(self, model: Model, loss: Loss, config: TrainConfig, seed: int, devices: Sequence[Any]) -> None:
+        self.model, self.loss, self._config, self._seed = model, loss, config, seed
+        self._optimizer = create_optimizer(config, lambda p: loss.trains(p) and not p.startswith(model.module.frozen))
+        self.row_multiple = len(devices) * config.accumulate
+        self.update = distribute(self._update, devices)
+
+    def initial_state(self, batch: Batch) -> TrainState:
+        def create(model: Model) -> TrainState:
+            own = self.loss.init(model, batch, jax.random.fold_in(jax.random.key(self._seed), 1))
+            return TrainState(jnp.int32(0), model.params, model.params, self._optimizer.init(model.params), own)
+
+        # Under jit every leaf gets a buffer of its own, which donation needs.
+        return jax.jit(create)(self.model)
+
+    def _update(
+        self, state: TrainState, batch: Batch, sum_over_devices: Callable[[PyTree], PyTree]
+    ) -> tuple[TrainState, dict[str, Mean]]:
+        estimate = sum_over_devices(self._accumulate(state, batch))
+        weight = jnp.where(estimate.weight > 0, estimate.weight, 1)
+        gradient, feedback = jax.tree.map(lambda x: x / weight.astype(x.dtype), (estimate.gradient, estimate.feedback))
+        changes, optimizer = self._optimizer.update(gradient, state.optimizer, state.params)
+        params = optax.apply_updates(state.params, changes)
+        average = update_average(state.average, params, state.step + 1, self._config.average)
+        own = self.loss.update(state.loss, feedback, state.step)
+        statistics = {**estimate.statistics, "gradient_norm": Mean.of(optax.tree.norm(gradient), jnp.array(True))}
+        return TrainState(state.step + 1, params, average, optimizer, own), statistics
+
+    def _accumulate(self, state: TrainState, batch: Batch) -> Estimate:
+        key = jax.random.fold_in(jax.random.fold_in(jax.random.key(self._seed), 2), state.step)
+
+        def estimate(part: Batch) -> Estimate:
+            model = self.model.with_params(state.params)
+            return self.loss.estimate(model, state.loss, part, example_keys(key, part.ids), state.step)
+
+        if self._config.accumulate == 1:
+            return estimate(batch)
+        parts = split_rows(batch, self._config.accumulate)
+        zeros = optax.tree.zeros_like(jax.eval_shape(estimate, jax.tree.map(lambda x: x[0], parts)))
+        return jax.lax.scan(lambda total, part: (optax.tree.add(total, estimate(part)), None), zeros, parts)[0]
