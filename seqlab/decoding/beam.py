@@ -1,8 +1,8 @@
 """Beam search with a pool of finished hypotheses and an exact stopping rule.
 
-A finished hypothesis scores log p / ((5 + length) / 6)^α (Wu et al. 2016), where the length counts EOS. Since log p only
-falls, no live hypothesis can beat its present log p over the penalty at the length limit. The search stops once the
-n-th best finished one reaches that bound, so stopping early never changes the result.
+A finished hypothesis scores log p / ((5 + length) / 6)^α (Wu et al. 2016), where the length counts EOS. Since log p
+only falls, no live hypothesis can beat its present log p over the penalty at the length limit. The search stops once
+the n-th best finished one reaches that bound, so stopping early never changes the result.
 """
 
 from typing import NamedTuple

@@ -61,7 +61,7 @@ def with_min_length(stepper: Stepper, min_length: int) -> Stepper:
 def run_until(
     done: Callable[[Carry], Bool[Array, ""]], step: Callable[[Carry, Position], Carry], carry: Carry, length: int
 ) -> Carry:
-    """Steps through positions 0, 1, … until `done`, which must hold by `length`. Further steps must change no result."""
+    """Steps through positions 0, 1, … until `done`, which must hold by `length`. Later steps must change no result."""
     stride = steps_between_tests()
 
     def several(loop: tuple[Position, Carry]) -> tuple[Position, Carry]:

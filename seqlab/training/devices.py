@@ -1,6 +1,8 @@
 """Everything that knows about devices: choosing them, the compile cache, and running a step on several."""
 
 import contextlib
+import ctypes
+import platform
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +21,7 @@ LocalStep = Callable[[PyTree, PyTree, Callable[[PyTree], PyTree]], tuple[PyTree,
 
 def start(count: int = 0) -> list[Any]:
     """`count` devices, or all of them for 0. A CPU simulates as many as are asked for before JAX first computes."""
+    _keep_freed_memory()
     if jax.config.jax_compilation_cache_dir is None:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("seqlab") / "xla"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
@@ -29,6 +32,15 @@ def start(count: int = 0) -> list[Any]:
     if count > len(found):
         raise UserError(f"--devices={count}, but JAX has {len(found)} ({found[0].platform}).")
     return found[: count or None]
+
+
+def _keep_freed_memory() -> None:
+    """XLA on a CPU frees a step's buffers after every call. glibc would hand them back to the kernel, and faulting
+    them in again can take longer than the step's arithmetic."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
+        for parameter, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(parameter, value)
 
 
 def compute_dtype(precision: str) -> Any:

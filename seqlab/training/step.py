@@ -26,7 +26,7 @@ class TrainState(NamedTuple):
 
 
 class Learner:
-    """`learner.update(state, batch)` is the compiled step. It consumes `state`, and returns the next with statistics."""
+    """`learner.update(state, batch)` is the compiled step. It consumes `state`; it returns the next, and statistics."""
 
     def __init__(self, model: Model, loss: Loss, config: TrainConfig, seed: int, devices: Sequence[Any]) -> None:
         self.model, self.loss, self._config, self._seed = model, loss, config, seed
