@@ -77,7 +77,14 @@ class Batches:
 
     def __getitem__(self, step: int) -> Batch:
         epoch, index = divmod(step, self.per_epoch)
-        bucket, pairs = self._epoch(epoch)[index]
+        return self._batch(*self._epoch(epoch)[index])
+
+    def alike(self, count: int) -> list[Batch]:
+        """Independent random batches of the commonest shape."""
+        bucket, random = max(self.buckets, key=lambda bucket: bucket.batches), np.random.default_rng(self._seed)
+        return [self._batch(bucket, random.choice(bucket.pairs, bucket.rows, replace=False)) for _ in range(count)]
+
+    def _batch(self, bucket: Bucket, pairs: np.ndarray) -> Batch:
         rows = -(-bucket.rows // self._row_multiple) * self._row_multiple
         return self._corpus.batch(np.pad(pairs, (0, rows - len(pairs)), constant_values=-1), *bucket.lengths)
 

@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float, Int, Key
 
 from seqlab.contracts.batch import PAD, Batch
 from seqlab.contracts.keys import branch
+from seqlab.contracts.loss import Mean, Surrogate
 from seqlab.contracts.model import Memory, Model, Prediction
 from seqlab.decoding.sampling import pick
 
@@ -18,6 +19,22 @@ def encode(model: Model, batch: Batch, keys: Key[Array, " B"] | None) -> Memory:
 
 def decoder_keys(keys: Key[Array, " B"] | None, width: int) -> Key[Array, "B K"] | None:
     return None if keys is None else branch(keys, "decoder dropout", width)
+
+
+def predict(model: Model, batch: Batch, tokens: Int[Array, "B K T"], keys: Key[Array, " B"] | None) -> Prediction:
+    """One teacher-forced pass over K outputs of each source. `keys` switch dropout on."""
+    return model.predict(encode(model, batch, keys), tokens, decoder_keys(keys, tokens.shape[1]))
+
+
+def cross_entropy(prediction: Prediction, batch: Batch, smoothing: float) -> Surrogate:
+    """Of the target, averaged over its tokens and over the K predictions of it."""
+    target = jnp.broadcast_to(batch.target[:, None], prediction.scores.shape[:-1])
+    total = smoothed_nll(prediction.scores, target, smoothing).mean(axis=1).sum() + total_penalty(
+        prediction, batch.real
+    )
+    # Unsmoothed, so that its exponential is the perplexity.
+    nll = Mean.of(-token_log_probs(prediction.scores, target).mean(axis=1), batch.target != PAD)
+    return Surrogate(total, nll.size, {"loss": Mean(total, nll.size), "nll": nll})
 
 
 def token_log_probs(scores: Float[Array, "... V"], tokens: Int[Array, "..."]) -> Float[Array, "..."]:
@@ -46,7 +63,8 @@ def _forward(scores: Array, tokens: Array, smoothing: float) -> tuple[Array, tup
 def _backward(smoothing: float, saved: tuple[Array, Array, Array], cotangent: Array) -> tuple[Array, None]:
     scores, tokens, normaliser = saved
     ids = jnp.arange(scores.shape[-1])
-    target = (1 - smoothing) * (ids == tokens[..., None]) + smoothing / (len(ids) - 1) * (ids != PAD)
+    share = jnp.where(ids != PAD, smoothing / (len(ids) - 1), 0).astype(scores.dtype)
+    target = jnp.where(ids == tokens[..., None], share + (1 - smoothing), share)
     weight = jnp.where(tokens != PAD, cotangent, 0)[..., None]
     return weight * (jnp.exp(scores - normaliser[..., None]) - target), None
 
@@ -57,6 +75,12 @@ smoothed_nll.defvjp(_forward, _backward)
 def entropy(scores: Float[Array, "... V"]) -> Float[Array, "..."]:
     log_probs = jax.nn.log_softmax(scores)
     return -(jnp.exp(log_probs) * log_probs).sum(axis=-1)
+
+
+def divergence(scores: Float[Array, "... V"], others: Float[Array, "... V"]) -> Float[Array, "..."]:
+    """KL(softmax(scores) ‖ softmax(others))."""
+    log_probs = jax.nn.log_softmax(scores)
+    return (jnp.exp(log_probs) * (log_probs - jax.nn.log_softmax(others))).sum(axis=-1)
 
 
 def total_penalty(prediction: Prediction, real: Bool[Array, " B"]) -> Float[Array, ""]:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from seqlab.config import saved
-from seqlab.config.commands import CheckpointArguments, CompareArguments, TrainArguments
+from seqlab.config.commands import CompareArguments, DiagnoseArguments, LoadArguments, TrainArguments
 from seqlab.config.options import options_of, take
-from seqlab.config.resolve import Settings, for_new_run, for_resumed_run, matches
+from seqlab.config.resolve import Settings, for_diagnosis, for_new_run, for_resumed_run, matches, vouched
 from seqlab.config.schema import Choices, ScoreConfig
 from seqlab.data.text import clean
 from seqlab.errors import UserError, did_you_mean
@@ -39,15 +39,29 @@ def train(config: Settings) -> dict[str, Any]:
 
 
 def load(workdir: str | Path, config: Settings | None = None) -> Run:
-    """Loads a run. `config` may hold "checkpoint", and change the data, metrics, decoding and scoring."""
-    arguments, given = take(CheckpointArguments, config or {})
+    """Loads a run. `config` may hold "checkpoint" and "ensemble", and change the data, decoding and scoring."""
+    arguments, given = take(LoadArguments, config or {})
     for name in given:
         if not matches(name, RUN_FLAGS):
             raise UserError(f"--{name} has no effect on a trained run.")
 
     from seqlab.run import Run
 
-    return Run(Path(workdir).expanduser(), arguments.checkpoint, given)
+    # A partner needs from the flags only the user's word for a plug-in that it names too.
+    partners = [Path(name).expanduser() for name in arguments.ensemble]
+    loaded = [Run(partner, arguments.checkpoint, vouched(given, partner)) for partner in partners]
+    return Run(Path(workdir).expanduser(), arguments.checkpoint, given, loaded)
+
+
+def diagnose(workdir: str | Path, config: Settings | None = None) -> dict[str, Any]:
+    """The bias and variance of an estimator, and the model's exposure bias. `config` may choose another "loss"."""
+    arguments, given = take(DiagnoseArguments, config or {})
+    folder = Path(workdir).expanduser()
+    resolved, own = for_diagnosis(given, folder)
+
+    from seqlab.diagnosis import diagnose as measure
+
+    return measure(resolved, folder, arguments, own)
 
 
 def compare(workdirs: Sequence[str | Path], config: Settings | None = None) -> list[dict[str, Any]]:

@@ -15,24 +15,56 @@ MODELS = {
 }
 LOSSES = {
     "xent": "seqlab.losses.configs:XentConfig",
+    "scheduled_sampling": "seqlab.losses.configs:ScheduledSamplingConfig",
+    "dad": "seqlab.losses.configs:DadConfig",
+    "e2e": "seqlab.losses.configs:EndToEndConfig",
     "reinforce": "seqlab.losses.configs:ReinforceConfig",
+    "mixer": "seqlab.losses.configs:MixerConfig",
+    "risk": "seqlab.losses.configs:RiskConfig",
+    "raml": "seqlab.losses.configs:RamlConfig",
+    "bso": "seqlab.losses.configs:BsoConfig",
+    "trainable_greedy": "seqlab.losses.configs:TrainableGreedyConfig",
 }
 REWARDS = {
     "bleu": "seqlab.metrics.rewards.bleu:bleu_reward",
     "edit_distance": "seqlab.metrics.rewards.edits:edit_distance_reward",
+    "wer": "seqlab.metrics.rewards.edits:wer_reward",
+    "cer": "seqlab.metrics.rewards.edits:cer_reward",
+    "exact": "seqlab.metrics.rewards.overlap:exact_reward",
+    "iou": "seqlab.metrics.rewards.overlap:iou_reward",
+    "gleu": "seqlab.metrics.rewards.overlap:gleu_reward",
+    "rouge2": "seqlab.metrics.rewards.overlap:rouge2_reward",
+    "rouge2_recall": "seqlab.metrics.rewards.overlap:rouge2_recall_reward",
+    "cider": "seqlab.metrics.rewards.cider:cider_reward",
 }
 METRICS = {
     "bleu": "seqlab.metrics.sacre:Bleu",
     "bleu1": "seqlab.metrics.sacre:UnigramBleu",
+    "bleu2": "seqlab.metrics.sacre:BigramBleu",
+    "bleu3": "seqlab.metrics.sacre:TrigramBleu",
     "chrf": "seqlab.metrics.sacre:Chrf",
     "wer": "seqlab.metrics.error_rates:WordErrorRate",
     "cer": "seqlab.metrics.error_rates:CharacterErrorRate",
     "per": "seqlab.metrics.error_rates:WordErrorRate",  # phonemes are written as words
     "exact": "seqlab.metrics.error_rates:ExactMatch",
+    "rouge1": "seqlab.metrics.rouge:Rouge1",
+    "rouge2": "seqlab.metrics.rouge:Rouge2",
+    "rougeL": "seqlab.metrics.rouge:RougeL",
+    "rouge_coco": "seqlab.metrics.coco:CocoRouge",
+    "cider": "seqlab.metrics.coco:Cider",
+    "meteor": "seqlab.metrics.coco:Meteor",
+}
+CONSTRAINTS = {
+    "permutation": "seqlab.decoding.constraints:Permutation",
+    "subsequence": "seqlab.decoding.constraints:Subsequence",
 }
 TABLES: dict[str, str] = {}
 
-_BY_FLAG = {"task": TASKS, "model": MODELS, "loss": LOSSES, "reward": REWARDS, "metric": METRICS}
+# The flags that name a component, and may instead give the import path of the user's own.
+BY_FLAG = {
+    **{"task": TASKS, "model": MODELS, "loss": LOSSES, "reward": REWARDS, "metric": METRICS},
+    **{"decode.reward": REWARDS, "decode.constraint": CONSTRAINTS},
+}
 
 
 def is_import_path(name: str) -> bool:
@@ -41,7 +73,7 @@ def is_import_path(name: str) -> bool:
 
 def locate(flag: str, name: str) -> str:
     """The import path behind `--flag=name`, found without importing anything."""
-    known = _BY_FLAG[flag]
+    known = BY_FLAG[flag]
     if name not in known and not is_import_path(name):
         raise UserError(f"--{flag}={name} is unknown.{did_you_mean(name, known)} The choices: {', '.join(known)}.")
     return known.get(name, name)

@@ -23,6 +23,7 @@ class GraphemeToPhoneme(Task):
         **{"model": "lstm", "reward": "edit_distance", "metric": ("per", "exact")},
         **{"data.vocab": "word", "data.source_vocab": "char", "score.tokenize": "none", "decode.length_penalty": 0.0},
         **{"train.steps": 2000, "train.batch_tokens": 1200, "train.buckets": 4, "decode.batch_size": 256},
+        "decode.reward": "edit_distance",
     }
     unused = ("data.path", "data.source", "data.target")
 

@@ -31,7 +31,7 @@ class Decoder(nn.Module):
     """`Stepwise` without the embeddings and the encoder. The methods mean the same."""
 
     def remember(self, encoded: Encoded) -> Memory:
-        """Does once what every step would do to the source, such as projecting keys."""
+        """Does once what every step would do to the source, such as projecting keys. The result has a `mask`."""
         raise NotImplementedError
 
     def init_state(self, memory: Memory, width: int, length: int) -> State:
@@ -101,6 +101,9 @@ class EncoderDecoder(Stepwise):
 
     def offset_size(self) -> int:
         return self.decoder.offset_size()
+
+    def source_mask(self, memory: Memory) -> Bool[Array, "B S"]:
+        return memory.mask
 
     def _predict(self, decoded: Decoded) -> Prediction:
         return Prediction(self.output_embedding.scores(decoded.readout), decoded.features, decoded.attention)

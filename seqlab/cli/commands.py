@@ -3,13 +3,14 @@
 import dataclasses
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from seqlab import api, registry
 from seqlab.cli.flags import Call, Command
 from seqlab.config.commands import (
     CompareArguments,
     DecodeArguments,
+    DiagnoseArguments,
     EvaluateArguments,
     NoArguments,
     ScoreArguments,
@@ -17,11 +18,16 @@ from seqlab.config.commands import (
 )
 from seqlab.config.options import options_of, take
 from seqlab.config.schema import Choices, Config, prefix_of
+from seqlab.contracts.task import Example
 from seqlab.data.parallel import read_examples
 from seqlab.data.text import decode_lines, stream_lines
 from seqlab.errors import UserError
 from seqlab.report.console import say
-from seqlab.report.scores import print_comparison, print_scores
+from seqlab.report.diagnosis import print_diagnosis
+from seqlab.report.scores import print_comparison, print_n_best, print_scores
+
+if TYPE_CHECKING:
+    from seqlab.run import Run
 
 
 def train(call: Call) -> dict[str, Any]:
@@ -44,7 +50,7 @@ def evaluate(call: Call) -> dict[str, Any]:
             _path(arguments.input).name,
             read_examples(_path(arguments.input), _paths(arguments.references)),
         )
-    run = api.load(arguments.workdir, {**given, "checkpoint": arguments.checkpoint})
+    run = _load(arguments, given)
     result = run.evaluate(split, examples, _path(arguments.output) if arguments.output else None)
     say(f"{result['examples']:,} examples, step {run.step}. The hypotheses are in {result['hypotheses']}")
     print_scores(result, run.config.choices.metric)
@@ -60,7 +66,11 @@ def compare(call: Call) -> dict[str, Any]:
 def decode(call: Call) -> dict[str, Any]:
     arguments, given = take(DecodeArguments, call.given)
     _require(arguments, "workdir")
-    run = api.load(arguments.workdir, {**given, "checkpoint": arguments.checkpoint})
+    if arguments.force:
+        return _force(arguments, given)
+    if arguments.references:
+        return _n_best_table(arguments, given)
+    run = _load(arguments, given)
     lines = decode_lines(sys.stdin.buffer, "stdin") if arguments.input == "-" else stream_lines(_path(arguments.input))
     # Someone typing wants each answer at once; a file is faster in batches.
     chunks = ([line] for line in lines) if arguments.input == "-" and sys.stdin.isatty() else [lines]
@@ -73,6 +83,36 @@ def decode(call: Call) -> dict[str, Any]:
         sys.stdout.buffer.write(text.encode())  # UTF-8, as the input is, whatever the locale
         sys.stdout.buffer.flush()
     return {"lines": count}
+
+
+def _force(arguments: DecodeArguments, given: dict[str, Any]) -> dict[str, Any]:
+    searching = {name for name in given if name.startswith("decode.")} - set(registry.BY_FLAG) - {"decode.batch_size"}
+    for name in [*searching, *["references"] * bool(arguments.references)]:
+        raise UserError(f"--{name} has no effect with --force.")
+    pairs = _pairs(arguments, (arguments.force,))
+    log_probs = _load(arguments, given).log_probs([p.source for p in pairs], [p.references[0] for p in pairs])
+    print("".join(f"{value:.4f}\n" for value in log_probs), end="")
+    return {"lines": len(pairs), "log_prob": sum(log_probs)}
+
+
+def _n_best_table(arguments: DecodeArguments, given: dict[str, Any]) -> dict[str, Any]:
+    pairs, run = _pairs(arguments, arguments.references), _load(arguments, given)
+    for pair, outputs in zip(pairs, run.search(pair.source for pair in pairs), strict=True):
+        settings = {"metric": "wer", "score.lowercase": run.config.score.lowercase}
+        print_n_best(pair, outputs, [api.score([o.text], [pair.references], settings)["wer"] for o in outputs])
+    return {"lines": len(pairs)}
+
+
+def _pairs(arguments: DecodeArguments, others: tuple[str, ...]) -> list[Example]:
+    return read_examples(_path("/dev/stdin" if arguments.input == "-" else arguments.input), _paths(others))
+
+
+def diagnose(call: Call) -> dict[str, Any]:
+    arguments = take(DiagnoseArguments, call.given)[0]
+    _require(arguments, "workdir")
+    result = api.diagnose(arguments.workdir, call.given)
+    print_diagnosis(result)
+    return result
 
 
 def score(call: Call) -> dict[str, Any]:
@@ -93,6 +133,10 @@ def list_components(call: Call) -> dict[str, Any]:
         if names:
             print(f"{kind:<9}{', '.join(names)}")
     return result
+
+
+def _load(arguments: Any, given: dict[str, Any]) -> "Run":
+    return api.load(arguments.workdir, {**given, "checkpoint": arguments.checkpoint, "ensemble": arguments.ensemble})
 
 
 def _require(arguments: Any, *names: str) -> None:
@@ -128,5 +172,11 @@ COMMANDS = {
         ("task", "model", "loss", "metric", "seed", "decode."),
     ),
     "score": Command("Score a file of hypotheses.", score, ScoreArguments, ("metric", "score.")),
+    "diagnose": Command(
+        "Measure an estimator's bias and variance, and the model's exposure bias.",
+        diagnose,
+        DiagnoseArguments,
+        (*registry.BY_FLAG, "loss.", "seed", "data.path", "train.batch_tokens"),
+    ),
     "list": Command("Name the tasks, models, losses, rewards and metrics.", list_components, NoArguments, ()),
 }

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from absl import flags
 
+from seqlab import registry
 from seqlab.config import saved
 from seqlab.config.options import Option, options_of, spell
 from seqlab.config.resolve import available, inherited, matches, unknown_flag
@@ -69,11 +70,11 @@ def _options(command: Command, argv: list[str]) -> tuple[dict[str, Option], dict
     own = options_of(command.arguments)
     chosen = {
         name: value
-        for name in ("task", "model", "size", "loss", "reward", "metric", "init_from")
+        for name in (*registry.BY_FLAG, "size", "init_from", "train.steps")
         if matches(name, command.settings) and (value := _peek(argv, name))
     }
     stored: dict[str, Any] = {}
-    if "config" in own:  # only training has flags that depend on a component
+    if "loss." in command.settings:  # only then do the flags depend on the components
         workdir, template = Path(_peek(argv, "workdir")).expanduser(), _peek(argv, "config")
         stored = saved.read(Path(template).expanduser()) if template else {}
         if _peek(argv, "workdir") and saved.is_run(workdir):
@@ -89,7 +90,7 @@ def _options(command: Command, argv: list[str]) -> tuple[dict[str, Option], dict
 
 def _peek(argv: list[str], name: str) -> str:
     """A flag's last value, read ahead of the real parse, or "" if it has none."""
-    found = re.findall(rf"\0--?{name}[=\0]([^\0]*)", "\0" + "\0".join(argv))
+    found = re.findall(rf"\0--?{re.escape(name)}[=\0]([^\0]*)", "\0" + "\0".join(argv))
     return found[-1] if found else ""
 
 

@@ -19,12 +19,17 @@ class CheckpointArguments:
 
 
 @dataclass(frozen=True)
+class LoadArguments(CheckpointArguments):
+    ensemble: tuple[str, ...] = option((), "Other runs with the same vocabulary, whose probabilities are averaged in.")
+
+
+@dataclass(frozen=True)
 class CompareArguments(CheckpointArguments):
     split: Literal["train", "valid", "test"] = option("test", "Which part of the run's data to score.")
 
 
 @dataclass(frozen=True)
-class EvaluateArguments(CompareArguments):
+class EvaluateArguments(CompareArguments, LoadArguments):
     workdir: str = option("", "The run's folder.")
     input: str = option("", "A file of sources, to score in place of a split.")
     references: tuple[str, ...] = option((), "The files of references for --input.")
@@ -32,9 +37,18 @@ class EvaluateArguments(CompareArguments):
 
 
 @dataclass(frozen=True)
-class DecodeArguments(CheckpointArguments):
+class DecodeArguments(LoadArguments):
     workdir: str = option("", "The run's folder.")
     input: str = option("-", "A file with one input a line, or - for stdin.")
+    references: tuple[str, ...] = option((), "Files of references: show a table of each n-best list, with its errors.")
+    force: str = option("", "A file of outputs: write the log-probability of each, in place of searching.")
+
+
+@dataclass(frozen=True)
+class DiagnoseArguments(CheckpointArguments):
+    workdir: str = option("", "The run's folder.")
+    output: str = option("", "A folder for the figures and the plot, in place of the run's own.")
+    draws: int = option(16, "Gradients to draw for each measure of variance.", at_least=2)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ From weakest to strongest: a field's default, the task, the model's size, the lo
 a saved config (--config, or the run being resumed), flags.
 """
 
+import inspect
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ _BOUND_TO_WEIGHTS = ("model", "size", "model.", "data.vocab", "data.source_vocab
 _FREE_ON_RESUME = (
     *("train.steps", "train.accumulate", "train.patience"),
     *("train.validate_every", "train.checkpoint_every", "train.log_every"),
+    "data.path",  # data may move; its content is checked against the run's fingerprint instead
 )
 
 
@@ -62,8 +64,7 @@ def for_resumed_run(given: Settings, template: Settings, workdir: Path) -> Confi
     # Compare the components first: under another model or loss, the saved flags do not even exist.
     _require_same(_only(before, tuple(_BASES)), {**before, **template, **given}, f"{workdir} was started", remedy)
     config = resolve(given, {**before, **template})
-    # Data may move. Its content is checked against the run's fingerprint instead.
-    fixed = _without(resolve(_only(given, (*_BASES, "reward")), before).flags(), (*_FREE_ON_RESUME, "data.path"))
+    fixed = _without({**resolve(_only(given, tuple(registry.BY_FLAG)), before).flags(), **before}, _FREE_ON_RESUME)
     _require_same(fixed, config.flags(), f"{workdir} was started", remedy)
     return config
 
@@ -73,6 +74,22 @@ def for_trained_run(given: Settings, workdir: Path) -> Config:
     before = saved.read_run(workdir)
     _require_same(_only(before, tuple(_BASES)), {**before, **given}, f"{workdir} was trained", "Leave the flag out.")
     return resolve(given, _without(before, ("reward",)) if "reward" not in given else before)
+
+
+def for_diagnosis(given: Settings, workdir: Path) -> tuple[Config, bool]:
+    """The run's own settings, and True; or those that fine-tuning it under other loss flags would have, and False."""
+    before = saved.read_run(workdir)
+    same_loss = given.get("loss", before["loss"]) == before["loss"]
+    if same_loss and not _only(given, ("loss.",)):
+        return resolve(given, before), True
+    kept = _only(before, ("loss", "loss.", "reward")) if same_loss else {}
+    return for_new_run({**given, "init_from": str(workdir)}, kept), False
+
+
+def vouched(given: Settings, workdir: Path) -> dict[str, Any]:
+    """The flags in `given` that name the same components as the run in `workdir` does."""
+    before = _only(saved.read_run(workdir), tuple(registry.BY_FLAG))
+    return {name: value for name, value in given.items() if name in before and spell(value) == spell(before[name])}
 
 
 def resolve(given: Settings, stored: Settings) -> Config:
@@ -91,10 +108,11 @@ def resolve(given: Settings, stored: Settings) -> Config:
     )
     for name in given:
         options[name].check_effect(values)
-        if name in registry.find("task", values["task"]).unused:
+        if name in component("task", values["task"]).unused:
             raise UserError(f"--{name} has no effect with --task={values['task']}.")
         if name in config.loss.unused():
             raise UserError(f"--{name} has no effect with --loss={values['loss']} as it is set.")
+    config.loss.check(config)
     return config
 
 
@@ -103,9 +121,9 @@ def available(given: Settings, stored: Settings) -> tuple[dict[str, type], dict[
     _refuse_stored_code(given, stored)
     basic = options_of(Choices)
     chosen = {name: basic[name].parse(value) for name, value in {**stored, **given}.items() if name in basic}
-    task = _component("task", chosen.get("task", Choices.task))
+    task = component("task", chosen.get("task", Choices.task))
     chosen = {name: option.default for name, option in basic.items()} | _only(task.defaults, tuple(basic)) | chosen
-    model, loss = _component("model", chosen["model"]), _component("loss", chosen["loss"])
+    model, loss = component("model", chosen["model"]), component("loss", chosen["loss"])
     sections: dict[str, type] = {
         **{"choices": Choices, "data": DataConfig, "model": model, "loss": loss},
         **{"train": TrainConfig, "decode": DecodeConfig, "score": ScoreConfig},
@@ -116,18 +134,24 @@ def available(given: Settings, stored: Settings) -> tuple[dict[str, type], dict[
     values = {name: option.default for name, option in options.items()}
     values |= {**task.defaults, **model.presets.get(chosen["size"], {}), **chosen}
     values |= loss.defaults(values, warm=bool(chosen["init_from"]))
+    steps = options["train.steps"].parse({**values, **stored, **given}["train.steps"])
+    values |= loss.timetable(steps, warm=bool(chosen["init_from"]))
     return sections, options, values
 
 
-def _component(flag: str, name: str) -> Any:
+def component(flag: str, name: str) -> Any:
     found = registry.find(flag, name)
+    if inspect.ismodule(found):  # stands for the one such class that it defines
+        classes = [kind for _, kind in inspect.getmembers(found, inspect.isclass) if kind.__module__ == found.__name__]
+        fitting = [kind for kind in classes if issubclass(kind, _BASES[flag])]
+        found = fitting[0] if len(fitting) == 1 else None
     if not (isinstance(found, type) and issubclass(found, _BASES[flag])):
-        raise UserError(f"--{flag}={name} must name a subclass of {_BASES[flag].__name__}.")
+        raise UserError(f"--{flag}={name} must name a subclass of {_BASES[flag].__name__}, or a module with just one.")
     return found
 
 
 def _refuse_stored_code(given: Settings, stored: Settings) -> None:
-    for flag in (*_BASES, "reward", "metric"):
+    for flag in registry.BY_FLAG:
         name = spell(stored.get(flag, ""))
         if flag not in given and registry.is_import_path(name):
             raise UserError(f"The saved config would import {name}. If you trust that code, pass --{flag}={name}.")
@@ -138,9 +162,11 @@ def _check_choices(values: Settings) -> None:
         raise UserError("--metric needs at least one name.")
     for name in values["metric"]:
         registry.locate("metric", name)
-    registry.locate("reward", values["reward"])
-    if values["decode.method"] == "beam" and values["decode.n_best"] > values["decode.beam_size"]:
-        raise UserError(f"--decode.n_best cannot exceed --decode.beam_size, which is {values['decode.beam_size']}.")
+    for flag in ("reward", "decode.reward", *["decode.constraint"] * bool(values["decode.constraint"])):
+        registry.locate(flag, values[flag])
+    width = {"beam": "decode.beam_size", "mbr": "decode.candidates", "npad": "decode.candidates"}
+    if (flag := width.get(values["decode.method"], "")) and values["decode.n_best"] > values[flag]:
+        raise UserError(f"--decode.n_best cannot exceed --{flag}, which is {values[flag]}.")
     if 0 < values["decode.max_length"] < values["decode.min_length"]:
         raise UserError("--decode.min_length cannot exceed --decode.max_length.")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
@@ -10,9 +11,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 from seqlab.config.options import option
 
 if TYPE_CHECKING:
-    from seqlab.contracts.loss import Loss
+    from seqlab.contracts.loss import Loss, LossContext
     from seqlab.contracts.model import Stepwise
-    from seqlab.contracts.reward import Reward
     from seqlab.decoding.rules import Rule
 
 
@@ -64,29 +64,47 @@ class TrainConfig:
         "auto", "The type to compute in. auto is bfloat16 on accelerators and float32 on a CPU."
     )
     validate_every: int = option(500, "Updates between validations.", at_least=1)
+    validate_with: Literal["greedy", "decode"] = option("greedy", "Validate greedily, or as the --decode flags say.")
     patience: int = option(10, "Stop after this many validations with no new best; 0 never stops.", at_least=0)
     checkpoint_every: int = option(500, "Updates between checkpoints.", at_least=1)
     log_every: int = option(100, "Updates between rows of metrics.jsonl.", at_least=1)
 
 
-_BEAM = {"method": ("beam",)}
-_SAMPLE = {"method": ("sample",)}
+def _under(*methods: str) -> dict[str, tuple[str, ...]]:
+    return {"method": methods}
+
+
+_BEAM, _SAMPLE = _under("beam"), _under("sample", "mbr")
 
 
 @dataclass(frozen=True)
 class DecodeConfig:
-    method: Literal["beam", "greedy", "sample"] = option("beam", "How to search.")
+    method: Literal["beam", "greedy", "sample", "mbr", "npad"] = option(
+        "beam", "How to search. mbr picks the sample most like the others; npad the likeliest of noisy greedy chains."
+    )
     beam_size: int = option(5, "Hypotheses kept at each step; 1 is greedy.", at_least=1, at_most=1024, only_if=_BEAM)
     length_penalty: float = option(1.0, "α in log p / ((5 + length) / 6)^α.", at_least=0, only_if=_BEAM)
-    n_best: int = option(1, "Outputs per input.", at_least=1, at_most=1024, only_if={"method": ("beam", "sample")})
+    coverage_penalty: float = option(0.0, "β in β Σ log min(attention received, 1).", at_least=0, only_if=_BEAM)
+    n_best: int = option(
+        1, "Outputs per input.", at_least=1, at_most=1024, only_if=_under("beam", "sample", "mbr", "npad")
+    )
     temperature: float = option(1.0, "Divides the scores.", above=0, only_if=_SAMPLE)
     top_k: int = option(0, "Draw among the k likeliest tokens; 0 for all.", at_least=0, only_if=_SAMPLE)
     top_p: float = option(1.0, "Draw among the fewest tokens with this mass.", above=0, at_most=1, only_if=_SAMPLE)
+    candidates: int = option(32, "Samples or chains.", at_least=1, at_most=1024, only_if=_under("mbr", "npad"))
+    reward: str = option("bleu", "How alike two samples are: any --reward.", only_if=_under("mbr"))
+    noise: float = option(0.3, "σ₀: the noise at step t has deviation σ₀ / t.", at_least=0, only_if=_under("npad"))
+    constraint: str = option("", "Which tokens may follow: permutation, subsequence or an import path.")
     min_length: int = option(0, "Tokens before an output may end.", at_least=0, at_most=4096)
     max_length: int = option(
         0, "The most tokens in an output; 0 derives it from the source's length.", at_least=0, at_most=4096
     )
     batch_size: int = option(64, "Inputs decoded together. It does not change the outputs.", at_least=1)
+
+    @property
+    def width(self) -> int:
+        """Hypotheses per input."""
+        return {"greedy": 1, "beam": self.beam_size, "sample": self.n_best}.get(self.method, self.candidates)
 
 
 @dataclass(frozen=True)
@@ -123,11 +141,19 @@ class LossConfig:
     """The `--loss.*` flags of one objective."""
 
     accepts: ClassVar[tuple[str, ...]] = ("stepwise",)  # kinds of model
+    # Classes, or their import paths where importing them would be slow.
+    estimator: ClassVar[str | type]  # a `Loss`, built from this config and a `LossContext`
+    rule: ClassVar[str | type] = "seqlab.decoding.rules:Rule"  # how a model trained with it is decoded
 
     @classmethod
     def defaults(cls, scratch: Mapping[str, Any], warm: bool) -> Mapping[str, Any]:
         """Changes to `scratch`, the task's and the model's settings for cross-entropy from random weights."""
         return cls.fine_tuning(scratch, rate_share=0.1) if warm else {}
+
+    @classmethod
+    def timetable(cls, steps: int, warm: bool) -> Mapping[str, Any]:
+        """Defaults that fit a schedule to the --train.steps that a run starts with. Extending it keeps them."""
+        return {}
 
     @staticmethod
     def fine_tuning(scratch: Mapping[str, Any], rate_share: float) -> dict[str, Any]:
@@ -144,17 +170,21 @@ class LossConfig:
         }
 
     def unused(self) -> tuple[str, ...]:
-        """Flags outside `--loss.*` that have no effect under these settings, and are refused."""
+        """Flags that have no effect under these settings, and are refused."""
         return ()
 
-    def build(self, reward: Reward) -> Loss:
-        raise NotImplementedError
+    def check(self, config: Config) -> None:
+        """Raises a `UserError` if the run's other settings make no sense with this loss."""
+
+    def build(self, context: LossContext) -> Loss:
+        return _loaded(self.estimator)(self, context)
 
     def decoding_rule(self) -> Rule:
-        """How a model trained with this loss is decoded."""
-        from seqlab.decoding.rules import Rule
+        return _loaded(self.rule)()
 
-        return Rule()
+
+def _loaded(class_or_path: str | type) -> Any:
+    return pkgutil.resolve_name(class_or_path) if isinstance(class_or_path, str) else class_or_path
 
 
 @dataclass(frozen=True)

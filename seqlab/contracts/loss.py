@@ -9,10 +9,21 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key, PyTree
 
 from seqlab.contracts.batch import Batch
+from seqlab.contracts.constraint import Constraint
 from seqlab.contracts.model import Model
+from seqlab.contracts.reward import Reward
 
 # Arrays that a loss learns or keeps, saved with the run. What is under "decoding" also goes to its decoding rule.
 LossState = dict[str, PyTree]
+
+
+class LossContext(NamedTuple):
+    """What a loss may know of the run, beyond its own flags."""
+
+    reward: Reward
+    vocabulary_size: int
+    long_target: int  # tokens, EOS included, that 95% of the training targets fit in
+    constraint: Constraint | None = None
 
 
 class Mean(NamedTuple):
@@ -56,6 +67,19 @@ class Loss:
     def update(self, state: LossState, feedback: PyTree, step: Int[Array, ""]) -> LossState:
         """Called once per update, after summing."""
         return state
+
+    def rate_share(self, step: Int[Array, ""]) -> Float[Array, ""] | float:
+        """Multiplies the learning rate, for a loss with stages that need different ones."""
+        return 1.0
+
+    def exact_objective(
+        self, model: Model, state: LossState, batch: Batch, step: Int[Array, ""]
+    ) -> Float[Array, ""] | None:
+        """The sum over examples whose gradient `Estimate.gradient` is meant to estimate, if there is one.
+
+        It is asked only of a tiny problem with no dropout and no padding, so it may enumerate every output.
+        """
+        return None
 
 
 class Surrogate(NamedTuple):

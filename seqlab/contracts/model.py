@@ -80,6 +80,10 @@ class Stepwise(nn.Module):
     def offset_size(self) -> int:
         raise NotImplementedError
 
+    def source_mask(self, memory: Memory) -> Bool[Array, "B S"]:
+        """Which of the positions in `Prediction.attention` are not padding."""
+        raise NotImplementedError
+
 
 @struct.dataclass
 class Model:
@@ -147,6 +151,18 @@ class Model:
 
     def offset_size(self) -> int:
         return self._call("offset_size")
+
+    def source_mask(self, memory: Memory) -> Bool[Array, "B S"]:
+        return self._call("source_mask", memory)
+
+    def blank_features(self, memory: Memory, width: int) -> Float[Array, "B K D"]:
+        """Zeros in the shape and type of one step's features."""
+
+        def features() -> Array:
+            tokens = jnp.full((len(self.source_mask(memory)), width), PAD)
+            return self.step(memory, self.init_state(memory, width, 1), self.embed(tokens))[0].features
+
+        return jnp.zeros_like(jax.eval_shape(features))
 
     def _call(self, method: str, *args: Any) -> Any:
         return self.module.apply({"params": self.params}, *args, method=method)

@@ -17,7 +17,8 @@ class RewardContext(NamedTuple):
     spellings: Sequence[str]  # the text of each token id, with a space wherever it has one between words
     tokenize: str  # how evaluation finds words: a sacreBLEU tokenizer's name
     lowercase: bool
-    training_references: Sequence[Sequence[str]] = ()
+    training_references: Callable[[], Sequence[Sequence[str]]]  # read only if called; several for each example
 
 
 RewardBuilder = Callable[[RewardContext], Reward]
+TextReward = Callable[[str, list[str]], float]  # of a hypothesis and its references; runs on the host

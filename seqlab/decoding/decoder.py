@@ -1,96 +1,131 @@
 """Text in, text out: groups lines into a few fixed shapes, searches, and restores their order."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Int, PyTree
 
-from seqlab.config.schema import DecodeConfig
+from seqlab import registry
+from seqlab.config.schema import DecodeConfig, Vocabularies
 from seqlab.contracts.batch import EOS, Source, Stream
-from seqlab.contracts.keys import example_keys
-from seqlab.contracts.model import Model
+from seqlab.contracts.constraint import Constraint
+from seqlab.contracts.reward import RewardContext
 from seqlab.data.codec import Codec
 from seqlab.data.ragged import Ragged
-from seqlab.decoding.rules import Rule
+from seqlab.decoding.search import Member, Plan, log_probability, search
 from seqlab.decoding.stepper import Hypotheses
 from seqlab.errors import UserError
+from seqlab.metrics.rewards.create import create_reward
 
-MOST_SOURCE_TOKENS = 1024
+MOST_TOKENS = 1024  # in a line
 _SHORTEST_SHAPE = 16
 _FULL_BATCH_UP_TO = 64  # source tokens; longer lines go in proportionally smaller batches, to bound memory
+_MOST_HYPOTHESES = 2048  # in one batch, for the same reason
 
 
 class Output(NamedTuple):
     text: str
     score: float  # what the search ranked by
+    log_prob: float | None  # None if the model's scores are not probabilities
     complete: bool  # false if the length limit cut it
 
 
-@jax.jit(static_argnames=("rule", "options", "length"))
-def search(
-    rule: Rule,
-    model: Model,
-    weights: PyTree,
-    source: Source,
-    limits: Int[Array, " B"],
-    ids: Int[Array, " B"],
-    seed: int,
-    options: DecodeConfig,
-    length: int,
-) -> Hypotheses:
-    return rule.search(model, weights, source, limits, example_keys(jax.random.key(seed), ids), options, length)
+class Decoder:
+    """`members` are one model, or several to ensemble. `first` counts the earlier lines of the same input."""
 
+    def __init__(self, codec: Codec, reward_context: RewardContext) -> None:
+        self.codec = codec
+        # Cached, because a new function would mean a new compilation.
+        self._utility = functools.cache(lambda name: create_reward(name, reward_context))
 
-class Decoder(NamedTuple):
-    codec: Codec
-    rule: Rule
-    model: Model
-    weights: PyTree  # the rule's own
-
-    def decode(self, lines: Sequence[str], options: DecodeConfig, seed: int, first: int = 0) -> list[list[Output]]:
-        """The outputs for each line, best first. `first` counts the lines of the same input that came before."""
-        sources = encode_within_limit(self.codec, lines, first)
+    def decode(
+        self, members: Sequence[Member], lines: Sequence[str], options: DecodeConfig, seed: int, first: int = 0
+    ) -> list[list[Output]]:
+        """The outputs for each line, best first."""
+        if options.method not in ("greedy", "beam"):
+            require_probabilities(members, f"--decode.method={options.method}")
+        sources = within_limit(self.codec.encode_sources(lines), first)
+        batch_size = min(options.batch_size, max(1, _MOST_HYPOTHESES // options.width))
         # Every batch is dispatched before any is read back, so the device never waits for the host.
         pending = [
-            (rows, self._search(sources, rows, length, options, seed, first))
-            for rows, length in plan_batches(sources.lengths, options.batch_size)
+            (rows, self._search(members, sources, rows, length, options, seed, first))
+            for rows, length in plan_batches(sources.lengths, batch_size)
         ]
-        outputs = [[Output("", 0.0, True)] for _ in lines]  # a blank line stays blank
+        probabilistic = members[0].rule.probabilistic
+        outputs = [[Output("", 0.0, None, True)] for _ in lines]  # a blank line stays blank
         for rows, found in jax.device_get(pending):
-            for row, tokens, scores in zip(rows.tolist(), found.tokens.tolist(), found.scores.tolist(), strict=True):
-                if row >= 0:
-                    if not np.isfinite(scores[0]):
-                        raise UserError(f"Line {first + row + 1} has no output with a finite score.")
-                    outputs[row] = [
-                        Output(self.codec.target.decode(path), score, EOS in path)
-                        for path, score in zip(tokens, scores, strict=True)
-                        if np.isfinite(score)
-                    ]
+            for row, *columns in zip(rows[rows >= 0].tolist(), *(x.tolist() for x in found), strict=False):
+                outputs[row] = [
+                    Output(self.codec.target.decode(path), score, log_prob if probabilistic else None, EOS in path)
+                    for path, score, log_prob in zip(*columns, strict=True)
+                    if np.isfinite(score)
+                ]
+                if not outputs[row]:
+                    raise UserError(f"Line {first + row + 1} has no allowed output with a finite score.")
         return outputs
 
+    def log_probs(
+        self, members: Sequence[Member], lines: Sequence[str], outputs: Sequence[str], batch_size: int
+    ) -> list[float]:
+        """log p(output, EOS | line) in nats."""
+        require_probabilities(members, "A log-probability")
+        sources, targets = (
+            within_limit(self.codec.encode_sources(lines)),
+            within_limit(self.codec.encode_targets(outputs)),
+        )
+        result = np.zeros(len(lines))
+        for rows, length in plan_batches(np.maximum(sources.lengths, targets.lengths) + 1, batch_size):
+            found = log_probability(members, text_source(sources, rows, length), targets.padded(rows, length)[0])
+            result[rows[rows >= 0]] = np.asarray(found)[rows >= 0]
+        return result.tolist()
+
     def _search(
-        self, sources: Ragged, rows: np.ndarray, length: int, options: DecodeConfig, seed: int, first: int
+        self,
+        members: Sequence[Member],
+        sources: Ragged,
+        rows: np.ndarray,
+        length: int,
+        options: DecodeConfig,
+        seed: int,
+        first: int,
     ) -> Hypotheses:
         def limits_for(lengths: Any) -> np.ndarray:
             natural = np.maximum(self.codec.output_limits(lengths), options.min_length + 1)
             return np.where(lengths > 0, options.max_length or natural, 0).astype(np.int32)
 
-        tokens, lengths = sources.padded(rows, length)
-        source, ids = {"text": Stream._make((tokens, lengths))}, (first + np.maximum(rows, 0)).astype(np.int32)
-        longest = int(limits_for(np.array(length)))
-        return search(self.rule, self.model, self.weights, source, limits_for(lengths), ids, seed, options, longest)
+        source, ids = text_source(sources, rows, length), (first + np.maximum(rows, 0)).astype(np.int32)
+        plan = Plan(
+            options,
+            int(limits_for(np.array(length))),
+            create_constraint(options.constraint, self.codec.sizes),
+            self._utility(options.reward) if options.method == "mbr" else None,
+        )
+        return search(members, source, limits_for(source["text"].lengths), ids, seed, plan)
 
 
-def encode_within_limit(codec: Codec, lines: Sequence[str], first: int = 0) -> Ragged:
-    sources = codec.encode_sources(lines)
-    for row in np.flatnonzero(sources.lengths > MOST_SOURCE_TOKENS)[:1]:
+@functools.cache
+def create_constraint(name: str, vocabularies: Vocabularies) -> Constraint | None:
+    return registry.find("decode.constraint", name)(vocabularies) if name else None
+
+
+def require_probabilities(members: Sequence[Member], purpose: str) -> None:
+    if not all(member.rule.probabilistic for member in members):
+        raise UserError(f"{purpose} needs probabilities, and this run's loss trains raw scores.")
+
+
+def text_source(sources: Ragged, rows: np.ndarray, length: int) -> Source:
+    return {"text": Stream._make(sources.padded(rows, length))}
+
+
+def within_limit(lines: Ragged, first: int = 0) -> Ragged:
+    for row in np.flatnonzero(lines.lengths > MOST_TOKENS)[:1]:
         raise UserError(
-            f"Line {first + row + 1} has {sources.lengths[row]:,} tokens, and the limit is {MOST_SOURCE_TOKENS:,}. "
+            f"Line {first + row + 1} has {lines.lengths[row]:,} tokens, and the limit is {MOST_TOKENS:,}. "
             "Split it into sentences."
         )
-    return sources
+    return lines
 
 
 def plan_batches(lengths: np.ndarray, batch_size: int) -> Iterator[tuple[np.ndarray, int]]:

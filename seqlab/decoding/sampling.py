@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, Key
 
 from seqlab.contracts.batch import EOS, PAD
 from seqlab.contracts.keys import uniforms
-from seqlab.contracts.model import FORBIDDEN, State, wide
+from seqlab.contracts.model import FORBIDDEN, State
 from seqlab.decoding.stepper import Hypotheses, Position, Stepper, run_until
 
 Chooser = Callable[[Float[Array, "B K V"], Position], Int[Array, "B K"]]
@@ -21,7 +21,8 @@ class _Rollout(NamedTuple):
     state: State
     last: Int[Array, "B K"]
     ended: Bool[Array, "B K"]
-    result: Hypotheses
+    tokens: Int[Array, "B K T"]
+    scores: Float[Array, "B K"]
 
 
 def rollout(stepper: Stepper, choose: Chooser, limits: Int[Array, " B"], end: int | None = EOS) -> Hypotheses:
@@ -30,15 +31,34 @@ def rollout(stepper: Stepper, choose: Chooser, limits: Int[Array, " B"], end: in
     def step(carry: _Rollout, position: Position) -> _Rollout:
         prediction, state = stepper.advance(carry.state, carry.last, position)
         chosen = jnp.where(carry.ended, PAD, choose(prediction.scores, position)).astype(jnp.int32)
-        gained = jnp.where(carry.ended, 0, pick(prediction.scores, chosen)).astype(carry.result.scores.dtype)
-        tokens = carry.result.tokens.at[:, :, position].set(chosen, mode="drop")
+        scores = carry.scores + jnp.where(carry.ended, 0, pick(prediction.scores, chosen))
         ended = carry.ended | (chosen == (PAD if end is None else end)) | (position + 1 >= limits[:, None])
-        return _Rollout(state, chosen, ended, Hypotheses(tokens, carry.result.scores + gained))
+        return _Rollout(state, chosen, ended, carry.tokens.at[:, :, position].set(chosen, mode="drop"), scores)
 
     shape = (len(limits), stepper.width)
-    empty = Hypotheses(jnp.full((*shape, stepper.length), PAD, jnp.int32), jnp.zeros(shape, wide(float)))
-    start = _Rollout(stepper.state, empty.tokens[..., 0], jnp.broadcast_to(limits[:, None] <= 0, shape), empty)
-    return run_until(lambda carry: carry.ended.all(), step, start, stepper.length).result
+    empty, ended = jnp.full((*shape, stepper.length), PAD, jnp.int32), jnp.broadcast_to(limits[:, None] <= 0, shape)
+    start = _Rollout(stepper.state, empty[..., 0], ended, empty, jnp.zeros(shape, float))
+    *_, tokens, scores = run_until(lambda carry: carry.ended.all(), step, start, stepper.length)
+    return Hypotheses(tokens, jnp.where(scores < FORBIDDEN / 2, -jnp.inf, scores), scores)
+
+
+def guided(choose: Chooser, tokens: Int[Array, "B #K T"], where: Bool[Array, "#B #K T"]) -> Chooser:
+    """Takes `tokens` at the places that `where` marks, and lets `choose` decide elsewhere."""
+
+    def at(x: Array, position: Position) -> Array:
+        return x.at[..., position].get(mode="clip")
+
+    return lambda scores, position: jnp.where(at(where, position), at(tokens, position), choose(scores, position))
+
+
+def force(stepper: Stepper, tokens: Int[Array, "B K T"], limits: Int[Array, " B"]) -> Hypotheses:
+    """Scores given outputs."""
+    return rollout(stepper, lambda _, position: tokens.at[..., position].get(mode="clip"), limits)
+
+
+def distinct(tokens: Int[Array, "B K T"]) -> Bool[Array, "B K"]:
+    """Marks the first of each group of equal hypotheses."""
+    return ~jnp.tril((tokens[:, :, None] == tokens[:, None]).all(axis=-1), -1).any(axis=-1)
 
 
 def likeliest(scores: Float[Array, "B K V"], position: Position) -> Int[Array, "B K"]:

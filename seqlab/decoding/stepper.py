@@ -1,41 +1,55 @@
 """What a search sees of a model: scores for the next token, given the last. Wrappers change those scores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from seqlab.contracts.batch import EOS
-from seqlab.contracts.model import FORBIDDEN, Memory, Model, Prediction, State
+from seqlab.contracts.batch import EOS, PAD, Source
+from seqlab.contracts.constraint import Constraint
+from seqlab.contracts.model import FORBIDDEN, Memory, Model, Prediction, State, shift_right, take_hypotheses
 
 Carry = TypeVar("Carry")
 Position = Int[Array, ""]
+# From the last step's features (zeros at first) to an offset for the hidden state.
+Steer = Callable[[Float[Array, "B K D"], Position], Float[Array, "B K offset"]]
 
 
 class Stepper(NamedTuple):
     state: State
     advance: Callable[[State, Int[Array, "B K"], Position], tuple[Prediction, State]]
     reorder: Callable[[State, Int[Array, "B K"]], State]
+    source_mask: Bool[Array, "B S"]
     width: int  # K
     length: int  # T
 
 
 class Hypotheses(NamedTuple):
     tokens: Int[Array, "B K T"]  # end in EOS, then PAD, unless the length limit cut them
-    scores: Float[Array, "B K"]
+    scores: Float[Array, "B K"]  # what they are ranked by; -inf marks an empty slot
+    log_probs: Float[Array, "B K"]  # the scores before any penalty or re-ranking
 
 
 def model_stepper(
-    model: Model, memory: Memory, width: int, length: int, keys: Key[Array, "B K"] | None = None
+    model: Model,
+    memory: Memory,
+    width: int,
+    length: int,
+    keys: Key[Array, "B K"] | None = None,
+    steers: Sequence[Steer] = (),
 ) -> Stepper:
-    """Gives the model's raw scores."""
+    """Gives the model's raw scores. The offsets of all `steers` add up."""
 
     def advance(state: State, tokens: Int[Array, "B K"], position: Position) -> tuple[Prediction, State]:
-        return model.step(memory, state, model.embed(tokens), keys)
+        inner, features = state
+        offset = jnp.asarray(sum(steer(features, position) for steer in steers)) if steers else None
+        prediction, inner = model.step(memory, inner, model.embed(tokens), keys, offset)
+        return prediction, (inner, prediction.features if steers else None)
 
-    return Stepper(model.init_state(memory, width, length), advance, model.reorder, width, length)
+    state = model.init_state(memory, width, length), model.blank_features(memory, width) if steers else None
+    return Stepper(state, advance, _reorder_pair(model.reorder), model.source_mask(memory), width, length)
 
 
 def map_scores(stepper: Stepper, change: Callable[[Float[Array, "B K V"], Position], Array]) -> Stepper:
@@ -58,6 +72,49 @@ def with_min_length(stepper: Stepper, min_length: int) -> Stepper:
     return map_scores(stepper, forbid_early_end) if min_length else stepper
 
 
+def constrained(stepper: Stepper, constraint: Constraint | None, source: Source) -> Stepper:
+    """Forbids illegal tokens. The others keep their scores."""
+    if constraint is None:
+        return stepper
+
+    def advance(state: State, tokens: Int[Array, "B K"], position: Position) -> tuple[Prediction, State]:
+        inner, prefixes = state
+        prefixes = jnp.where(jnp.arange(stepper.length) == position - 1, tokens[..., None], prefixes)
+        prediction, inner = stepper.advance(inner, tokens, position)
+        scores = jnp.where(constraint(source, prefixes), prediction.scores, FORBIDDEN)
+        return prediction._replace(scores=scores), (inner, prefixes)
+
+    prefixes = jnp.full((len(stepper.source_mask), stepper.width, stepper.length), PAD, jnp.int32)
+    return stepper._replace(state=(stepper.state, prefixes), advance=advance, reorder=_reorder_pair(stepper.reorder))
+
+
+def ensemble(members: Sequence[Stepper]) -> Stepper:
+    """From steppers of log-probabilities, the log of their mean probability. Attention is the first one's."""
+    if len(members) == 1:
+        return members[0]
+
+    def advance(states: State, tokens: Int[Array, "B K"], position: Position) -> tuple[Prediction, State]:
+        results = [member.advance(state, tokens, position) for member, state in zip(members, states, strict=True)]
+        total = jax.nn.logsumexp(jnp.stack([prediction.scores for prediction, _ in results]), axis=0)
+        return results[0][0]._replace(scores=total - jnp.log(len(members))), [state for _, state in results]
+
+    def reorder(states: State, parents: Int[Array, "B K"]) -> State:
+        return [member.reorder(state, parents) for member, state in zip(members, states, strict=True)]
+
+    return members[0]._replace(state=[member.state for member in members], advance=advance, reorder=reorder)
+
+
+def follow(stepper: Stepper, tokens: Int[Array, "B K T"]) -> Prediction:
+    """The prediction for each of `tokens`, found step by step. Gradients flow through every step."""
+
+    def step(state: State, inputs: tuple[Array, Position]) -> tuple[State, tuple[Array, ...]]:
+        prediction, state = stepper.advance(state, *inputs)
+        return state, (prediction.scores, prediction.features, prediction.attention)
+
+    inputs = jnp.moveaxis(shift_right(tokens), 2, 0), jnp.arange(tokens.shape[2], dtype=jnp.int32)
+    return Prediction(*(jnp.moveaxis(x, 0, 2) for x in jax.lax.scan(step, stepper.state, inputs)[1]))
+
+
 def run_until(
     done: Callable[[Carry], Bool[Array, ""]], step: Callable[[Carry, Position], Carry], carry: Carry, length: int
 ) -> Carry:
@@ -66,7 +123,8 @@ def run_until(
 
     def several(loop: tuple[Position, Carry]) -> tuple[Position, Carry]:
         start, carry = loop
-        return start + stride, jax.lax.fori_loop(0, stride, lambda offset, c: step(c, start + offset), carry)
+        offsets = jnp.arange(stride, dtype=jnp.int32)
+        return start + stride, jax.lax.scan(lambda c, offset: (step(c, start + offset), None), carry, offsets)[0]
 
     return jax.lax.while_loop(lambda loop: (loop[0] < length) & ~done(loop[1]), several, (jnp.int32(0), carry))[1]
 
@@ -74,3 +132,8 @@ def run_until(
 def steps_between_tests() -> int:
     # A GPU waits for the host at each test of a loop whose length it does not know.
     return 4 if jax.default_backend() == "gpu" else 1
+
+
+def _reorder_pair(reorder: Callable[[State, Array], State]) -> Callable[[State, Array], State]:
+    """For a state of two parts: one that `reorder` moves, and plain [B, K, ...] arrays."""
+    return lambda state, parents: (reorder(state[0], parents), take_hypotheses(state[1], parents))

@@ -42,6 +42,14 @@ class UnigramBleu(Bleu):
     order = 1
 
 
+class BigramBleu(Bleu):
+    order = 2
+
+
+class TrigramBleu(Bleu):
+    order = 3
+
+
 class Chrf(_Sacre):
     def __init__(self, config: ScoreConfig) -> None:
         super().__init__(config)

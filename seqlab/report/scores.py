@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from seqlab.contracts.task import Example
 from seqlab.report.console import print_table
 
 
@@ -12,6 +13,19 @@ def print_scores(scores: Mapping[str, Any], metrics: Sequence[str]) -> None:
         if f"{name}_length_ratio" in scores:
             line += f"  length ratio {scores[f'{name}_length_ratio']:.3f}"
         print(f"{line}  {scores.get(f'{name}_signature', '')}".rstrip())
+
+
+def print_n_best(example: Example, outputs: Sequence[Any], error_rates: Sequence[float]) -> None:
+    """`outputs` are a search's, best first."""
+    raw = outputs[0].log_prob is None
+    rows = [
+        [rank, output.text, output.score if raw else output.log_prob, error]
+        for rank, (output, error) in enumerate(zip(outputs, error_rates, strict=True), 1)
+    ]
+    print(example.source)
+    header = ["rank", "text", "score" if raw else "log p", "WER"]
+    print_table(header, [*(["truth", text, "", ""] for text in example.references), *rows])
+    print()
 
 
 def print_comparison(rows: Sequence[Mapping[str, Any]]) -> None:

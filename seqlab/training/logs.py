@@ -38,6 +38,9 @@ class Logs:
         self._bar.stop()
         self._events.close()
 
+    def history(self) -> list[dict[str, Any]]:
+        return read_history(self._path.parent)
+
     def advance(self, step: int) -> None:
         # The pace of the last few hundred updates, so that the first compilations soon stop counting.
         self._recent = [*self._recent[-300:], (step, time.monotonic())]

@@ -13,13 +13,15 @@ from seqlab.config.schema import TrainConfig
 from seqlab.contracts.batch import PAD
 from seqlab.contracts.loss import Mean
 from seqlab.decoding.decoder import Decoder
+from seqlab.decoding.search import Member
 from seqlab.errors import UserError
 from seqlab.metrics.scoring import create_metric, score
+from seqlab.report.console import say
 from seqlab.training.checkpoints import Checkpoints, Progress
+from seqlab.training.collapse import collapse_signs
 from seqlab.training.devices import on_one_device
 from seqlab.training.logs import Logs
-from seqlab.training.optimizer import learning_rate
-from seqlab.training.setup import Setup
+from seqlab.training.setup import Setup, reward_context, rule_at
 from seqlab.training.step import TrainState
 
 _STEPS_AHEAD = 4  # that the host may dispatch before it waits; enough to keep a device busy
@@ -31,6 +33,7 @@ class Loop:
     ) -> None:
         self._setup, self._config, self._checkpoints, self._logs = setup, setup.config, checkpoints, logs
         self._state, self._progress = state, progress
+        self._decoder = Decoder(setup.codec, reward_context(setup.config, setup.codec))
         self._pending: list[dict[str, Mean]] = []  # statistics since the last row of the log, still on the device
         self._tokens, self._seconds = 0, 0.0
 
@@ -76,7 +79,7 @@ class Loop:
                 "Train again with a lower --train.learning_rate."
             )
         self._progress.loss = means.pop("loss")
-        rate = float(learning_rate(self._config.train)(step - 1))
+        rate = float(self._setup.learner.rate(step - 1))
         speed = round(self._tokens / (self._seconds + time.perf_counter() - started))
         self._logs.write(
             step, "train", {"loss": self._progress.loss, **means, "learning_rate": rate, "tokens_per_second": speed}
@@ -85,7 +88,7 @@ class Loop:
 
     def _validate(self) -> None:
         config, progress = self._config, self._progress
-        scores = self._greedy_scores()
+        scores = self._scores()
         name = config.choices.metric[0]
         sign = 1 if create_metric(name, config.score).higher_is_better else -1
         if progress.best_score is None or sign * scores[name] > sign * progress.best_score:
@@ -93,13 +96,21 @@ class Loop:
         elif progress.step % config.train.validate_every == 0:
             progress.validations_since_best += 1
         self._logs.write(progress.step, "valid", scores, "best" if progress.best_step == progress.step else "")
+        if signs := collapse_signs(self._logs.history(), progress.best_step or 0, name, sign > 0):
+            say(
+                f"Training has collapsed: {', '.join(signs)}. The best checkpoint is still step {progress.best_step}. "
+                "Try a lower --train.learning_rate."
+            )
 
-    def _greedy_scores(self) -> dict[str, Any]:
+    def _scores(self) -> dict[str, Any]:
         config, setup = self._config, self._setup
         params, weights = on_one_device((self._state.average, self._state.loss.get("decoding")))
-        decoder = Decoder(setup.codec, config.loss.decoding_rule(), setup.learner.model.with_params(params), weights)
+        member = Member(setup.learner.model.with_params(params), weights, rule_at(config, self._progress.step))
+        method = "greedy" if config.train.validate_with == "greedy" else config.decode.method
         sources, references = zip(*setup.validation, strict=True)
-        outputs = decoder.decode(sources, dataclasses.replace(config.decode, method="greedy", n_best=1), seed=0)
+        outputs = self._decoder.decode(
+            [member], sources, dataclasses.replace(config.decode, method=method, n_best=1), 0
+        )
         return score([found[0].text for found in outputs], references, config.choices.metric, config.score)
 
 

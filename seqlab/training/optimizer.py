@@ -23,14 +23,16 @@ def learning_rate(config: TrainConfig) -> optax.Schedule:
     return optax.join_schedules([lambda count: peak * (count + 1) / (warmup + 1), after_warmup], [warmup])
 
 
-def create_optimizer(config: TrainConfig, trains: Callable[[str], bool]) -> optax.GradientTransformation:
+def create_optimizer(
+    config: TrainConfig, rate: optax.Schedule, trains: Callable[[str], bool]
+) -> optax.GradientTransformation:
     """Parameters whose path `trains` rejects get no update, no decay and no optimiser state."""
     direction = {"adamw": optax.scale_by_adam(b2=0.98), "adagrad": optax.scale_by_rss(), "sgd": optax.identity()}
     trained = optax.chain(
         optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
         direction[config.optimizer],
         optax.add_decayed_weights(config.weight_decay, lambda params: jax.tree.map(lambda x: x.ndim > 1, params)),
-        optax.scale_by_learning_rate(learning_rate(config)),
+        optax.scale_by_learning_rate(rate),
     )
 
     def label(path: jax.tree_util.KeyPath, _: Array) -> str:

@@ -5,17 +5,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
-from seqlab import registry
 from seqlab.config import saved
+from seqlab.config.resolve import component
 from seqlab.config.schema import Config
+from seqlab.contracts.loss import LossContext
 from seqlab.contracts.model import Model, wide
-from seqlab.contracts.reward import Reward, RewardContext
+from seqlab.contracts.reward import RewardContext
 from seqlab.contracts.task import Example, Task
 from seqlab.data.batching import Batches, Corpus
 from seqlab.data.codec import Codec
-from seqlab.decoding.decoder import encode_within_limit
+from seqlab.decoding.decoder import create_constraint, within_limit
+from seqlab.decoding.rules import Rule
 from seqlab.errors import UserError
+from seqlab.metrics.rewards.create import create_reward
 from seqlab.metrics.scoring import create_metric
 from seqlab.report.console import say
 from seqlab.training.checkpoints import Checkpoints
@@ -35,13 +39,13 @@ class Setup(NamedTuple):
 
 
 def prepare(config: Config, workdir: Path, devices: Sequence[Any]) -> Setup:
-    task: Task = registry.find("task", config.choices.task)()
+    task: Task = component("task", config.choices.task)()
     for name in config.choices.metric:
         create_metric(name, config.score)
     examples, validation = (read_split(task, config, split) for split in ("train", "valid"))
     codec, corpus = _tokenise(task, config, examples, workdir)
     try:
-        encode_within_limit(codec, [example.source for example in validation])
+        within_limit(codec.encode_sources([example.source for example in validation]))
     except UserError as error:
         raise UserError(f"In the validation data: {error}") from None
     train, seed = config.train, config.choices.seed
@@ -51,7 +55,7 @@ def prepare(config: Config, workdir: Path, devices: Sequence[Any]) -> Setup:
     )
     if model.module.kind not in config.loss.accepts:
         raise UserError(f"--loss={config.choices.loss} needs a {' or '.join(config.loss.accepts)} model.")
-    loss = config.loss.build(create_reward(config, codec, examples))
+    loss = config.loss.build(_loss_context(config, codec, corpus))
     say(
         f"{len(corpus.kept):,} pairs in {batches.per_epoch:,} batches an epoch, {batches.padding:.0%} padding; "
         f"{sum(x.size for x in jax.tree.leaves(model.params)):,} parameters in {model.dtype} "
@@ -67,10 +71,25 @@ def read_split(task: Task, config: Config, split: str) -> list[Example]:
     return examples
 
 
-def create_reward(config: Config, codec: Codec, examples: Sequence[Example]) -> Reward:
-    references = [example.references for example in examples]
-    context = RewardContext(codec.target.spellings, config.score.tokenize, config.score.lowercase, references)
-    return registry.find("reward", config.choices.reward)(context)
+def reward_context(config: Config, codec: Codec) -> RewardContext:
+    def training_references() -> list[tuple[str, ...]]:
+        return [example.references for example in read_split(codec.task, config, "train")]
+
+    return RewardContext(codec.target.spellings, config.score.tokenize, config.score.lowercase, training_references)
+
+
+def rule_at(config: Config, step: int) -> Rule:
+    """Until the loss has made an update, the weights are the parent's, and its rule would not suit them."""
+    return config.loss.decoding_rule() if step else Rule()
+
+
+def _loss_context(config: Config, codec: Codec, corpus: Corpus) -> LossContext:
+    return LossContext(
+        reward=create_reward(config.choices.reward, reward_context(config, codec)),
+        vocabulary_size=codec.sizes.target_size,
+        long_target=int(np.quantile(corpus.lengths[corpus.kept, 1], 0.95, method="higher")),
+        constraint=create_constraint(config.decode.constraint, codec.sizes),
+    )
 
 
 def _tokenise(task: Task, config: Config, examples: Sequence[Example], workdir: Path) -> tuple[Codec, Corpus]:

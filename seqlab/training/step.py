@@ -14,7 +14,7 @@ from seqlab.contracts.keys import example_keys
 from seqlab.contracts.loss import Estimate, Loss, LossState, Mean
 from seqlab.contracts.model import Model
 from seqlab.training.devices import distribute, split_rows
-from seqlab.training.optimizer import create_optimizer, update_average
+from seqlab.training.optimizer import create_optimizer, learning_rate, update_average
 
 
 class TrainState(NamedTuple):
@@ -30,9 +30,14 @@ class Learner:
 
     def __init__(self, model: Model, loss: Loss, config: TrainConfig, seed: int, devices: Sequence[Any]) -> None:
         self.model, self.loss, self._config, self._seed = model, loss, config, seed
-        self._optimizer = create_optimizer(config, lambda p: loss.trains(p) and not p.startswith(model.module.frozen))
-        self.row_multiple = len(devices) * config.accumulate
+        self._optimizer = create_optimizer(config, self.rate, self.trains)
         self.update = distribute(self._update, devices)
+
+    def rate(self, step: Any) -> Any:
+        return learning_rate(self._config)(step) * self.loss.rate_share(step)
+
+    def trains(self, path: str) -> bool:
+        return self.loss.trains(path) and not path.startswith(self.model.module.frozen)
 
     def initial_state(self, batch: Batch) -> TrainState:
         def create(model: Model) -> TrainState:

@@ -17,14 +17,26 @@ def bleu_reward(context: RewardContext) -> Reward:
 
 
 def sentence_bleu(hypothesis: Units, references: Units, present: Bool[Array, " R"]) -> Float[Array, ""]:
-    matches = clipped_matches(hypothesis, ngram_equality(hypothesis, references, ORDERS).sum(axis=-1).max(axis=0))
     added = jnp.arange(ORDERS) > 0
-    precisions = (matches + added) / jnp.maximum(ngram_totals(hypothesis, ORDERS) + added, 1)
+    precisions = (_matches(hypothesis, references) + added) / jnp.maximum(ngram_totals(hypothesis, ORDERS) + added, 1)
     return brevity_penalty(hypothesis.count, references.count, present) * jnp.prod(precisions) ** (1 / ORDERS)
+
+
+def halving_bleu(hypothesis: Units, references: Units, present: Bool[Array, " R"]) -> Float[Array, ""]:
+    """The j-th order with no match counts 2^−j of one (Chen and Cherry 2014). Orders with no n-gram are left out."""
+    matches, totals = _matches(hypothesis, references), ngram_totals(hypothesis, ORDERS)
+    smoothed = jnp.where(matches > 0, matches, 0.5 ** jnp.cumsum(matches == 0, dtype=float))
+    mean = jnp.log(smoothed / jnp.maximum(totals, 1)).mean(where=totals > 0)
+    return jnp.where(matches[0] > 0, brevity_penalty(hypothesis.count, references.count, present) * jnp.exp(mean), 0)
+
+
+def _matches(hypothesis: Units, references: Units) -> Float[Array, " orders"]:
+    allowed = ngram_equality(hypothesis, references, ORDERS).sum(axis=-1).max(axis=0)
+    return clipped_matches(hypothesis, allowed).astype(float)
 
 
 def brevity_penalty(length: Int[Array, ""], reference_lengths: Int[Array, " R"], present: Bool[Array, " R"]) -> Array:
     """Against the reference that is closest in length, the shorter on a tie."""
     distances = 2 * jnp.abs(reference_lengths - length) + (reference_lengths > length)
     closest = reference_lengths[jnp.argmin(jnp.where(present, distances, jnp.inf))]
-    return jnp.exp(jnp.minimum(0, 1 - closest / jnp.maximum(length, 1)))
+    return jnp.exp(jnp.minimum(0, 1 - closest.astype(float) / jnp.maximum(length, 1)))

@@ -20,6 +20,7 @@ from jaxtyping import Array, Bool, Int, UInt32
 
 from seqlab.contracts.batch import UNK
 from seqlab.contracts.reward import RewardContext
+from seqlab.metrics.words import ROUGE_KEEPS_ITS_TOKENIZER
 
 _BASE = 0x01000193
 _POWERS = np.array([pow(_BASE, exponent, 2**32) for exponent in range(256)], np.uint32)
@@ -67,6 +68,12 @@ class Splitter:
     def spaced_words(cls, context: RewardContext) -> "Splitter":
         """Words as WER sees them: whatever lies between spaces."""
         return cls(context, _TRAITS["none"])
+
+    @classmethod
+    def rouge_words(cls, context: RewardContext) -> "Splitter":
+        """Words as the ROUGE metrics see them."""
+        traits_of = _traits_rouge if context.tokenize in ROUGE_KEEPS_ITS_TOKENIZER else _TRAITS[context.tokenize]
+        return cls(context._replace(lowercase=True), traits_of)
 
     @classmethod
     def characters(cls, context: RewardContext) -> "Splitter":
@@ -118,6 +125,12 @@ def same(a: Units, b: Units) -> Bool[Array, "... Wa Wb"]:
     return (a.hashes[..., None] == b.hashes[..., None, :]) & a.known[..., None] & b.known[..., None, :]
 
 
+def text_hash(text: str) -> int:
+    """What the device finds for a unit that spells `text`."""
+    codes = [zlib.crc32(character.encode(errors="surrogatepass")) for character in text]
+    return sum(code * int(_POWERS[place % len(_POWERS)]) for place, code in enumerate(codes)) % 2**32
+
+
 def _previous(flags: Bool[Array, " A"]) -> Bool[Array, " A"]:
     return jnp.append(False, flags[:-1])
 
@@ -126,9 +139,7 @@ def _atoms(text: str, traits_of: Callable[[str], int]) -> list[tuple[int, int, i
     atoms = []
     for traits, run in groupby(text, lambda character: Trait.SPACE if character.isspace() else traits_of(character)):
         for part in ["".join(run)] if traits in (0, Trait.DIGIT) else run:
-            codes = [zlib.crc32(character.encode(errors="surrogatepass")) for character in part]
-            total = sum(code * int(_POWERS[place % len(_POWERS)]) for place, code in enumerate(codes))
-            atoms.append((total % 2**32, len(part), int(traits)))
+            atoms.append((text_hash(part), len(part), int(traits)))
     return atoms
 
 
@@ -137,6 +148,10 @@ def _traits_13a(character: str) -> int:
         return Trait.APART
     special = {".": Trait.APART_OUTSIDE_NUMBERS, ",": Trait.APART_OUTSIDE_NUMBERS, "-": Trait.APART_AFTER_DIGIT}
     return Trait.DIGIT if character in "0123456789" else special.get(character, 0)
+
+
+def _traits_rouge(character: str) -> int:
+    return 0 if character.isascii() and character.isalnum() else Trait.SPACE
 
 
 def _traits_intl(character: str) -> int:

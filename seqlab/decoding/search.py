@@ -1,0 +1,105 @@
+"""The compiled entry points of decoding: every `--decode.method`, for one model or an ensemble."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Float, Int, Key, PyTree
+
+from seqlab.config.schema import DecodeConfig
+from seqlab.contracts.batch import PAD, Source
+from seqlab.contracts.constraint import Constraint
+from seqlab.contracts.keys import branch, example_keys
+from seqlab.contracts.model import Model
+from seqlab.contracts.reward import Reward
+from seqlab.decoding.beam import beam_search, best_of
+from seqlab.decoding.rules import Rule
+from seqlab.decoding.sampling import distinct, force, likeliest, rollout, sampler
+from seqlab.decoding.steering import annealed_noise
+from seqlab.decoding.stepper import (
+    Hypotheses,
+    Steer,
+    Stepper,
+    constrained,
+    ensemble,
+    model_stepper,
+    normalised,
+    with_min_length,
+)
+
+
+@struct.dataclass
+class Member:
+    """One trained model, with the way to decode it."""
+
+    model: Model
+    weights: PyTree = None  # the rule's own
+    rule: Rule = struct.field(pytree_node=False, default=Rule())
+
+    def stepper(self, source: Source, width: int, length: int, extra: Sequence[Steer] = ()) -> Stepper:
+        model, steers = self.model.detached(), [*self.rule.steers(self.weights), *extra]
+        stepper = model_stepper(model, model.encode(source), width, length, steers=steers)
+        return normalised(stepper) if self.rule.probabilistic else stepper
+
+
+class Plan(NamedTuple):
+    """What a search is compiled for."""
+
+    options: DecodeConfig
+    length: int  # room for the longest output
+    constraint: Constraint | None = None
+    utility: Reward | None = None  # for minimum Bayes risk
+
+
+@jax.jit(static_argnames="plan")
+def search(
+    members: Sequence[Member], source: Source, limits: Int[Array, " B"], ids: Int[Array, " B"], seed: int, plan: Plan
+) -> Hypotheses:
+    """`n_best` outputs per example, of at most `limits` tokens."""
+    options, keys = plan.options, example_keys(jax.random.key(seed), ids)
+
+    def stepper(width: int, extra: Callable[[Model], list[Steer]] = lambda model: []) -> Stepper:
+        joined = ensemble([member.stepper(source, width, plan.length, extra(member.model)) for member in members])
+        return with_min_length(constrained(joined, plan.constraint, source), options.min_length)
+
+    def sample(count: int) -> Hypotheses:
+        choose = sampler(branch(keys, "sample", count), plan.length, options.temperature, options.top_k, options.top_p)
+        return rollout(stepper(count), choose, limits)
+
+    if options.method == "sample":
+        return sample(options.n_best)
+    if options.method == "mbr":
+        assert plan.utility is not None
+        found = sample(options.candidates)
+        return _best_distinct(found._replace(scores=expected_utility(plan.utility, found.tokens)), options.n_best)
+    if options.method == "npad":
+        noisy = stepper(options.candidates, lambda model: [_chain_noise(model, keys, options)])
+        # The noise only proposes. Chains are judged by the model without it.
+        chains = rollout(noisy, likeliest, limits).tokens
+        return _best_distinct(force(stepper(options.candidates), chains, limits), options.n_best)
+    if options.method == "greedy" or options.beam_size == 1:
+        return rollout(stepper(1), likeliest, limits)
+    return beam_search(stepper(options.beam_size), limits, members[0].rule.ranking(options), options.n_best)
+
+
+@jax.jit
+def log_probability(members: Sequence[Member], source: Source, targets: Int[Array, "B T"]) -> Float[Array, " B"]:
+    stepper = ensemble([member.stepper(source, 1, targets.shape[1]) for member in members])
+    return force(stepper, targets[:, None], (targets != PAD).sum(axis=-1)).log_probs[:, 0]
+
+
+def expected_utility(utility: Reward, samples: Int[Array, "B K T"]) -> Float[Array, "B K"]:
+    """Each sample's mean reward when every sample in turn is the reference (Eikema and Aziz 2020)."""
+    return jax.lax.map(lambda reference: utility(samples, reference[:, None]), samples.swapaxes(0, 1)).mean(axis=0)
+
+
+def _chain_noise(model: Model, keys: Key[Array, " B"], options: DecodeConfig) -> Steer:
+    # The first chain has none, so the result is never less likely than the greedy one.
+    scales = jnp.where(jnp.arange(options.candidates) > 0, options.noise, 0)
+    return annealed_noise(branch(keys, "noise", options.candidates), scales, model.offset_size())
+
+
+def _best_distinct(found: Hypotheses, count: int) -> Hypotheses:
+    return best_of(found._replace(scores=jnp.where(distinct(found.tokens), found.scores, -jnp.inf)), count)

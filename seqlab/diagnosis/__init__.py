@@ -1,0 +1,45 @@
+"""Whether an estimator can be trusted: its bias, its variance, and the exposure bias of the model that it trains."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from seqlab.config.commands import DiagnoseArguments
+from seqlab.config.schema import Config
+from seqlab.decoding.search import Member
+from seqlab.diagnosis.bias import measure_bias
+from seqlab.diagnosis.exposure import errors_by_position
+from seqlab.diagnosis.variance import measure_variance
+from seqlab.files import write_text
+from seqlab.report.diagnosis import plot_exposure_bias
+from seqlab.training import devices
+from seqlab.training.checkpoints import Checkpoints
+from seqlab.training.setup import prepare, rule_at
+
+
+def diagnose(config: Config, workdir: Path, arguments: DiagnoseArguments, own_loss: bool) -> dict[str, Any]:
+    """A loss that is not the run's own starts with a fresh state, at the end of its schedule."""
+    checkpoints = Checkpoints(workdir)
+    found = checkpoints.find(arguments.checkpoint)
+    setup = prepare(config, workdir, devices.start(1))
+    learner = setup.learner
+    model = learner.model.with_params(checkpoints.restore_weights(found)["params"])
+    if own_loss:
+        state, step = checkpoints.restore(found, like=learner.initial_state(setup.batches[0])).loss, found
+    else:
+        state, step = learner.loss.init(model, setup.batches[0], jax.random.key(0)), config.train.steps
+    member = Member(model, state.get("decoding"), rule_at(config, found if own_loss else 0))
+    folder = Path(arguments.output).expanduser() if arguments.output else workdir / "diagnosis"
+    stem = f"{config.choices.loss.replace(':', '.')}-step{found}"
+    result = {
+        **{"loss": config.choices.loss, "step": found, "plot": str(folder / f"{stem}.png")},
+        "bias": measure_bias(config.loss, step, config.choices.seed),
+        "variance": measure_variance(setup, model, state, jnp.int32(step), arguments.draws),
+        "exposure": errors_by_position(member, setup.codec, setup.validation, config.decode.batch_size),
+    }
+    write_text(folder / f"{stem}.json", json.dumps(result, indent=2) + "\n")
+    plot_exposure_bias(result, folder / f"{stem}.png")
+    return result
