@@ -1,0 +1,51 @@
+"""The sizes and the stopwatch that both sides share. Imports neither JAX nor PyTorch."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+BEAM_SIZE = 5
+TITLES = {
+    "xent": "Cross-entropy update",
+    "reinforce": "REINFORCE update",
+    "beam": "Beam 5, a batch",
+    "beam_one": "Beam 5, one sentence",
+}
+
+
+class Shape(NamedTuple):
+    """A post-norm Transformer with random weights, and batches of random tokens with no padding."""
+
+    layers: int
+    width: int
+    hidden: int
+    heads: int
+    vocabulary: int
+    pairs: int
+    length: int  # of sources and targets; decoding always runs this many steps
+
+    def tokens(self, seed: int) -> np.ndarray:
+        """Rows of ordinary tokens that end in EOS, which is 1 on both sides."""
+        rows = np.random.default_rng(seed).integers(3, self.vocabulary - 1, (self.pairs, self.length), np.int32)
+        rows[:, -1] = 1
+        return rows
+
+
+SHAPES = {
+    "gpu": Shape(layers=6, width=512, hidden=1024, heads=4, vocabulary=10_000, pairs=128, length=32),
+    "cpu": Shape(layers=3, width=256, hidden=1024, heads=4, vocabulary=8000, pairs=32, length=24),
+    "smoke": Shape(layers=1, width=16, hidden=16, heads=2, vocabulary=50, pairs=2, length=5),
+}
+
+
+def measure(call: Callable[[], object], repeats: int) -> dict[str, float]:
+    """`call` must wait for its result. The first call, which may compile, is reported apart."""
+    seconds = []
+    for _ in range(3 + repeats):
+        started = time.perf_counter()
+        call()
+        seconds.append(time.perf_counter() - started)
+    return {"first_s": seconds[0], "median_ms": 1000 * statistics.median(seconds[3:])}

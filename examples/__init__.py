@@ -1,0 +1,1 @@
+"""Worked examples of plug-ins. None of this is installed with seqlab."""

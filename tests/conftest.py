@@ -1,0 +1,90 @@
+import json
+import os
+import random
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import settings
+
+from seqlab import cli, train
+
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 4)
+# Every program here is tiny and runs once, so compiling is the whole cost.
+jax.config.update("jax_disable_most_optimizations", True)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_compile_cache(tmp_path_factory):
+    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("xla")))
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _release_compiled_code():
+    yield
+    jax.clear_caches()
+
+
+@pytest.fixture
+def float64():
+    jax.config.update("jax_enable_x64", True)
+    yield
+    jax.config.update("jax_enable_x64", False)
+
+
+@pytest.fixture(scope="session")
+def corpora():
+    """Finds a real corpus under $SEQLAB_CORPORA, or skips the test."""
+
+    def find(name):
+        if "SEQLAB_CORPORA" not in os.environ:
+            pytest.skip(f"needs the corpus {name} in the folder that SEQLAB_CORPORA names")
+        return Path(os.environ["SEQLAB_CORPORA"]) / name
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    """The settings of a tiny run that learns to reverse a few words."""
+    folder, generator = tmp_path_factory.mktemp("toy"), random.Random(0)
+    words = ["red", "green", "blue", "grün", "cat", "dog"]
+    for split, count in (("train", 300), ("valid", 16), ("test", 12)):
+        lines = [generator.choices(words, k=generator.randint(1, 4)) for _ in range(count)]
+        (folder / f"{split}.a").write_text("".join(" ".join(line) + "\n" for line in lines), encoding="utf-8")
+        (folder / f"{split}.b").write_text("".join(" ".join(line[::-1]) + "\n" for line in lines), encoding="utf-8")
+    data = {"data.path": str(folder), "data.source": "a", "data.target": "b", "data.vocab": "word"}
+    return {
+        "task": "translation",
+        "size": "tiny",
+        "metric": "wer,bleu",
+        "train.batch_tokens": 160,
+        "devices": 1,
+        **data,
+    }
+
+
+@pytest.fixture(scope="session")
+def trained(toy, tmp_path_factory):
+    """The folder of a run that has learned the toy task. Tests must not train in it."""
+    workdir = tmp_path_factory.mktemp("trained")
+    train({**toy, "model": "lstm", "model.hidden": 32, "model.dropout": 0.02, "train.steps": 400, "workdir": workdir})
+    return workdir
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs the command line, and returns its JSON result and the lines of stdout before it."""
+
+    def run(*words, **flags):
+        capsys.readouterr()
+        cli.main([*map(str, words), *(f"--{name}={value}" for name, value in flags.items()), "--json"])
+        *lines, last = capsys.readouterr().out.splitlines()
+        return json.loads(last), lines
+
+    return run

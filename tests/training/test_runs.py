@@ -1,0 +1,106 @@
+"""Whole runs, through the Python API."""
+
+import json
+import shutil
+import signal
+from pathlib import Path
+
+import filelock
+import pytest
+
+from seqlab import UserError, load, train
+from seqlab.report.history import read_history
+from seqlab.training.checkpoints import Checkpoints
+from seqlab.training.collapse import collapse_signs
+from seqlab.training.logs import Logs
+from tests.tiny import MODELS, flat
+
+
+def everything(workdir):
+    checkpoints = Checkpoints(workdir)
+    return flat([checkpoints._restore(checkpoints.find("last"), item, None) for item in ("weights", "state")]).tobytes()
+
+
+def losses(workdir):
+    return [(row["step"], row["loss"]) for row in read_history(workdir) if row["split"] == "train"]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_twenty_steps_equal_seven_and_thirteen(toy, model, tmp_path):
+    settings = {**toy, "model": model, "train.log_every": 1}
+    train({**settings, "train.steps": 20, "workdir": tmp_path / "whole"})
+    train({**settings, "train.steps": 7, "workdir": tmp_path / "first"})
+    (tmp_path / "first").rename(tmp_path / "moved")
+    assert train({"train.steps": 20, "workdir": tmp_path / "moved", "devices": 1})["step"] == 20
+    assert everything(tmp_path / "moved") == everything(tmp_path / "whole")
+    assert losses(tmp_path / "moved") == losses(tmp_path / "whole")
+    assert list((tmp_path / "moved" / "tensorboard").glob("events.*"))
+
+
+def test_ctrl_c_saves_and_the_same_command_resumes(toy, tmp_path, monkeypatch):
+    settings = {**toy, "model": "lstm", "train.log_every": 1, "train.steps": 6, "workdir": tmp_path}
+    monkeypatch.setattr(Logs, "advance", lambda self, step: step == 3 and signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        train(settings)
+    assert Checkpoints(tmp_path).steps() == [3]
+    train(settings)
+    assert [step for step, _ in losses(tmp_path)] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_collapse_is_reported_stops_early_and_leaves_the_start_as_best(trained, tmp_path, capsys):
+    ruinous = {"train.learning_rate": 1, "train.steps": 100, "train.validate_every": 4, "train.patience": 3}
+    result = train({"init_from": trained, "loss": "reinforce", "workdir": tmp_path, "devices": 1, **ruinous})
+    assert (result["step"], result["best_step"]) == (12, 0)
+    assert "collapsed" in capsys.readouterr().err
+    assert flat(load(tmp_path).members[0]).tobytes() == flat(load(trained).members[0]).tobytes()
+    assert load(tmp_path, {"checkpoint": "last"}).step == 12
+
+
+def test_signs_of_collapse():
+    def signs(bleu, length):
+        rows = [{"step": 0, "split": "valid", "bleu": 30}, {"step": 5, "split": "train", "length": 12}]
+        rows += [{"step": 9, "split": "train", "length": length}, {"step": 9, "split": "valid", "bleu": bleu}]
+        return collapse_signs(rows, 0, "bleu", higher_is_better=True)
+
+    assert signs(28, 11) == []
+    assert signs(10, 3) == ["bleu went from 30 to 10", "length went from 12 to 3"]
+
+
+def test_a_loss_that_is_not_finite_saves_nothing(trained, tmp_path):
+    with pytest.raises(UserError, match="not finite"):
+        train({"init_from": trained, "workdir": tmp_path, "devices": 1, "train.learning_rate": 1e38, "train.steps": 9})
+    assert Checkpoints(tmp_path).steps() == [0]
+
+
+def test_a_run_is_never_resumed_as_something_else(trained, toy, tmp_path):
+    workdir, data = shutil.copytree(trained, tmp_path / "run"), shutil.copytree(toy["data.path"], tmp_path / "data")
+    (data / "train.b").write_bytes((data / "train.a").read_bytes())
+    more = {"workdir": workdir, "train.steps": 500, "devices": 1}
+    for change, message in (
+        ({"model": "transformer"}, "model=transformer, but .* lstm"),
+        ({"model.hidden": 64}, "hidden=64, but .* 32"),
+        ({"data.path": data}, "training data is not what"),
+    ):
+        with pytest.raises(UserError, match=message):
+            train(more | change)
+    with filelock.FileLock(workdir / ".lock"), pytest.raises(UserError, match="Another process"):
+        train(more)
+    assert (workdir / "config.json").read_bytes() == (trained / "config.json").read_bytes()
+    assert everything(workdir) == everything(trained)
+
+
+@pytest.mark.parametrize("flag", ["model", "loss", "metric", "decode.constraint", "decode.reward"])
+def test_a_run_folder_cannot_make_seqlab_import_code(trained, tmp_path, flag):
+    workdir = shutil.copytree(trained, tmp_path / "run")
+    settings = json.loads((workdir / "config.json").read_text())
+    (workdir / "config.json").write_text(json.dumps({**settings, flag: "their_package.thing"}))
+    with pytest.raises(UserError, match="If you trust that code"):
+        load(workdir)
+
+
+def test_a_run_in_format_1_opens_and_resumes(tmp_path):
+    fixture = shutil.copytree(Path(__file__).parents[1] / "fixtures" / "format_1", tmp_path / "fixture")
+    run = load(fixture / "run", {"data.path": fixture / "data"})
+    assert run.decode(["a b c", "c a"]) == ["c b a", "a c"]
+    more = {"workdir": fixture / "run", "data.path": fixture / "data", "train.steps": 301, "devices": 1}
+    assert train(more)["loss"] < 0.8
