@@ -46,8 +46,8 @@ class Corpus:
         return Batch(*arrays)
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(self.sources.tokens)
-        digest.update(self.targets.tokens)
+        digest = hashlib.sha256(self.sources.tokens.data)
+        digest.update(self.targets.tokens.data)
         return digest.hexdigest()
 
 

@@ -15,7 +15,7 @@ def right_length(context: RewardContext) -> Reward:
     """Takes one argument, so it builds a reward that runs on the device."""
 
     def score(hypothesis: Units, reference: Units) -> Array:
-        return -jnp.abs(hypothesis.count - reference.count)
+        return -jnp.abs(hypothesis.length - reference.length)
 
     return batched(Splitter.spaced_words(context), best_reference(score))
 

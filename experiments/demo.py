@@ -10,11 +10,11 @@ from seqlab.report.console import print_table, say
 from seqlab.report.scores import print_comparison
 
 WORDS = ("knightly", "phlegmatically", "quokka", "tokenizer", "backpropagation", "wuthering")
-# One batch shape, because so few updates would not repay a second compilation.
-_BRIEF = {"train.steps": 100, "train.buckets": 1, "train.validate_every": 100, "train.checkpoint_every": 100}
+# So few updates would not repay the compiling of more batch shapes.
+_BRIEF = {"train.steps": 100, "train.buckets": 2, "train.validate_every": 100, "train.checkpoint_every": 100}
 STAGES: dict[str, dict[str, Any]] = {
-    "warm start": {},
-    "fine-tuned": {"loss": "reinforce", "reward": "edit_distance", **_BRIEF},
+    "warm start": {"train.schedule": "linear", "train.learning_rate": 7e-3, "train.average": 0.03},
+    "fine-tuned": {"loss": "reinforce", "reward": "edit_distance", "loss.samples": 4, **_BRIEF},
     "cross-entropy continued": {"loss": "xent", **_BRIEF},
 }
 

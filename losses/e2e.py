@@ -29,7 +29,7 @@ class EndToEnd(SurrogateLoss):
         gold, length = batch.target[:, None], batch.target.shape[1]
         memory, dropout = encode(model, batch, keys), decoder_keys(keys, 1)
 
-        def advance(carry: tuple[State, Array], column: tuple[Array, Array]) -> tuple[tuple[State, Array], tuple]:
+        def advance(carry: tuple[State, Array], column: tuple[Array, ...]) -> tuple[tuple[State, Array], tuple]:
             (inner, embedding), (gold_embedding, coin) = carry, column
             prediction, inner = model.step(memory, inner, embedding, dropout)
             following = jnp.where(coin[..., None], gold_embedding, self._blend(model, prediction.scores))

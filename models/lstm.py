@@ -4,7 +4,7 @@ bahdanau (Bahdanau et al. 2015): attend from the old state with v·tanh(W s + U 
 context, and read out from state, context and input. The paper's GRUs and maxout are LSTMs and a tanh here.
 
 luong (Luong et al. 2015): update, attend from the new state with s·W h, and read out from state and context. With
-input feeding the readout joins the next input.
+input feeding the readout joins the next input. The score is divided by √hidden, or attention saturates under Adam.
 """
 
 from typing import Any, NamedTuple
@@ -81,7 +81,7 @@ class AttentionCell(nn.Module):
             extra = [x]
         else:
             layers = self._update(state.layers, gates, [state.readout] if self.config.input_feeding else [], seeds)
-            scores = jnp.einsum("bkd,bsd->bks", layers[-1].hidden, memory.keys)
+            scores = jnp.einsum("bkd,bsd->bks", layers[-1].hidden * self.config.hidden**-0.5, memory.keys)
             context, weights = _read(memory, scores)
             extra = []
         features = jnp.concatenate([layers[-1].hidden, context], axis=-1)

@@ -6,6 +6,7 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from jax.flatten_util import ravel_pytree
 
 from seqlab import registry
@@ -23,6 +24,10 @@ OUTPUTS = np.array(
     [[*words, EOS, PAD, PAD][:T] for count in range(T + 1) for words in itertools.product((2, 3), repeat=count)],
     np.int32,
 )
+
+
+def slow(*values):
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
 def padded(rows, length):

@@ -22,8 +22,11 @@ class GraphemeToPhoneme(Task):
     defaults: ClassVar[Mapping[str, Any]] = {
         **{"model": "lstm", "reward": "edit_distance", "metric": ("per", "exact")},
         **{"data.vocab": "word", "data.source_vocab": "char", "score.tokenize": "none", "decode.length_penalty": 0.0},
-        **{"train.steps": 2000, "train.batch_tokens": 1200, "train.buckets": 4, "decode.batch_size": 256},
-        "decode.reward": "edit_distance",
+        **{"train.steps": 4000, "train.batch_tokens": 800, "train.buckets": 5, "train.weight_decay": 0.1},
+        **{"train.validate_every": 1000, "train.checkpoint_every": 1000, "train.log_every": 200},
+        # Three epochs of a dictionary leave no time to overfit.
+        **{"model.dropout": 0.0, "model.embedding": 64, "loss.label_smoothing": 0.0},
+        **{"decode.batch_size": 256, "decode.reward": "edit_distance"},
     }
     unused = ("data.path", "data.source", "data.target")
 

@@ -62,7 +62,7 @@ def parse(name: str, command: Command, argv: list[str]) -> Call | None:
     if positional and not command.positional:
         raise UserError(f"`seqlab {name}` did not expect {positional[0]!r}. Flags are written --flag=value.")
     given = {flag: defined[flag].value for flag in options if defined[flag].present}
-    return Call(given, positional, given.pop("json", False))
+    return Call(given, positional, bool(given.pop("json", False)))
 
 
 def _options(command: Command, argv: list[str]) -> tuple[dict[str, Option], dict[str, Any]]:

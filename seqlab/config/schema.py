@@ -161,7 +161,7 @@ class LossConfig:
         steps = max(1, scratch["train.steps"] // 10)
         return {
             "train.steps": steps,
-            "train.learning_rate": float(f"{scratch['train.learning_rate'] * rate_share:.2g}"),
+            "train.learning_rate": float(f"{min(scratch['train.learning_rate'], 2e-3) * rate_share:.2g}"),
             "train.schedule": "constant",
             "train.warmup_steps": steps // 20,
             "train.validate_every": max(1, steps // 4),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,8 @@ from seqlab.contracts.batch import PAD, Source
 # The score of a token that cannot be chosen. Finite, so that 0 × score is 0 and no gradient is NaN.
 FORBIDDEN = -1e9
 
-Memory = PyTree  # what `encode` makes of a source: batch axis B, shared by all K hypotheses
-State = PyTree  # what `step` carries: fixed shapes
+Memory: TypeAlias = Any  # a pytree that `encode` makes of a source: batch axis B, shared by all K hypotheses
+State: TypeAlias = Any  # a pytree that `step` carries: fixed shapes
 
 
 class Prediction(NamedTuple):

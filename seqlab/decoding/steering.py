@@ -23,9 +23,10 @@ def annealed_noise(keys: Key[Array, "B K"], scales: Float[Array, " K"], size: in
 
 def create_actor(key: Key[Array, ""], features: int, units: int, offset_size: int) -> ActorWeights:
     """Its output starts at zero, so that it first decodes as the model alone does."""
+    input_key, bias_key = jax.random.split(key)
     return {
-        "input": jax.random.normal(key, (features, units)) * features**-0.5,
-        "bias": jnp.zeros(units),
+        "input": jax.random.normal(input_key, (features, units)) * features**-0.5,
+        "bias": 0.5 * jax.random.normal(bias_key, (units,)),  # the first step has no features, so only this can move it
         "output": jnp.zeros((units, offset_size)),
     }
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 import orbax.checkpoint as ocp
 from jaxtyping import PyTree
 
@@ -72,7 +72,7 @@ class Checkpoints:
         weights, rest = _items(jax.device_get(like))
         weights, rest = self._restore(step, "weights", weights), self._restore(step, "state", rest)
         own = {**rest["loss"], **{name: value for name, value in weights.items() if name != "params"}}
-        return jax.device_put(TrainState(np.int32(step), rest["params"], weights["params"], rest["optimizer"], own))
+        return jax.device_put(TrainState(jnp.int32(step), rest["params"], weights["params"], rest["optimizer"], own))
 
     def _restore(self, step: int, item: str, like: PyTree) -> Any:
         path = self._folder / str(step) / item

@@ -22,7 +22,7 @@ LocalStep = Callable[[PyTree, PyTree, Callable[[PyTree], PyTree]], tuple[PyTree,
 def start(count: int = 0) -> list[Any]:
     """`count` devices, or all of them for 0. A CPU simulates as many as are asked for before JAX first computes."""
     _keep_freed_memory()
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("seqlab") / "xla"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     if count > 1:

@@ -33,7 +33,7 @@ def train(config: Config, workdir: Path, device_count: int = 0) -> dict[str, Any
         if saved.is_run(workdir) and not was_run:
             raise UserError(f"Another process has just started a run in {workdir}.")
         progress = _continue(setup, workdir)
-    if progress.step < config.train.steps:
+    if progress.step < config.train.steps and is_finished(config.train, progress):
         say(f"Stopped early: no new best in {progress.validations_since_best} validations (--train.patience).")
     metric = config.choices.metric[0]
     return {"step": progress.step, "loss": progress.loss, "best_step": progress.best_step, metric: progress.best_score}
@@ -98,7 +98,7 @@ def _deferred_signals() -> Iterator[threading.Event]:
         interrupted.set()
         restore()
 
-    previous = {kind: signal.signal(kind, hold) for kind in kinds}
+    previous = {kind: signal.signal(kind, hold) for kind in kinds if signal.getsignal(kind) != signal.SIG_IGN}
     try:
         yield interrupted
     finally:

@@ -93,7 +93,9 @@ def test_the_example_model_loss_and_text_reward(command, toy, files, tmp_path):
     assert first["loss"] < 2.2  # guessing among 8 tokens gives 2.08, and the first updates are worse
     plugins = {"model": model, "loss": "examples.best_of_n", "reward": "examples.rewards.right_length_of_text"}
     flags = ["--train.steps=40", "--train.learning_rate=3e-3", "--train.log_every=10", "--train.batch_tokens=160"]
-    command("train", "--loss.samples=2", *flags, init_from=tmp_path / "a", workdir=tmp_path / "b", devices=1, **plugins)
+    command(
+        "train", "--loss.temperature=1", *flags, init_from=tmp_path / "a", workdir=tmp_path / "b", devices=1, **plugins
+    )
     rows = map(json.loads, (tmp_path / "b" / "metrics.jsonl").read_text().splitlines())
     rewards = [row["reward"] for row in rows if "reward" in row]
     assert rewards[0] < rewards[-1] <= 0

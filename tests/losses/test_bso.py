@@ -24,6 +24,7 @@ from tests.tiny import (
     make_model,
     padded,
     prefix_code,
+    slow,
     table_stepper,
 )
 
@@ -118,33 +119,32 @@ def test_no_loss_means_that_the_beam_returns_gold():
     assert (found == gold)[perfect].all()
 
 
-@pytest.mark.parametrize("constrained", [False, True])
+@pytest.mark.parametrize("constrained", [*slow(False), True])
 @pytest.mark.parametrize("name", MODELS)
 def test_on_a_real_model_with_dropout(name, constrained):
-    model, batch = make_model(name, size=SIZE, dropout=0.2), make_batch([[2, 4, 3]], [[3, 2, 4]])
+    golds = list(itertools.permutations((2, 3, 4)))
+    # The same id gives every row the same dropout masks, and so the same scores.
+    batch = make_batch([[2, 4, 3]] * 6, golds)._replace(ids=jnp.zeros(6, jnp.int32))
+    model, keys = make_model(name, size=SIZE, dropout=0.2), keys_for(batch)
     model = model.with_params(jax.tree.map(lambda x: 2 * x, model.params))  # so that some margins are met
-    constraint = Permutation(Vocabularies(SIZE, SIZE, True)) if constrained else None
-    loss, keys = make_loss("bso", size=SIZE, beam_size=2 if constrained else 4, constraint=constraint), keys_for(batch)
+    size, constraint = (2, Permutation(Vocabularies(SIZE, SIZE, True))) if constrained else (4, None)
+    loss = make_loss("bso", size=SIZE, beam_size=size, constraint=constraint)
     paths = np.array(list(itertools.product(range(1, SIZE), repeat=4)), np.int32)
-    scores = jax.jit(jax.vmap(lambda path: predict(model, batch, path[None, None], keys).scores[0, 0]))(paths)
-    f = {
-        tuple(p[: t + 1]): row[t][p[t]]
-        for p, row in zip(paths.tolist(), scores.tolist(), strict=True)
-        for t in range(4)
-    }
+    scores = jax.jit(jax.vmap(lambda path: predict(model, batch, jnp.tile(path, (6, 1, 1)), keys).scores[0, 0]))(paths)
+    f = {tuple(p[: t + 1]): s[t][p[t]] for p, s in zip(paths.tolist(), scores.tolist(), strict=True) for t in range(4)}
 
     def legal(path):
-        return not constrained or (len(set(path)) == len(path) and (EOS in path[:3]) == 0)
+        return not constrained or (len(set(path)) == len(path) and EOS not in path[:3])
 
-    found = estimate(loss, model, batch)
-    assert_close(
-        found.statistics["loss"].total, plain_bso(f.get, (3, 2, 4, EOS), loss.config.beam_size, one_minus_bleu, legal)
-    )
+    frozen = jax.jit(loss.draw)(model, {}, batch, keys, 0)
+
+    def total(model):
+        return loss.surrogate(model, {}, batch, keys, 0, frozen).total
+
+    expected = sum(plain_bso(f.get, (*gold, EOS), size, one_minus_bleu, legal) for gold in golds)
+    assert_close(jax.jit(total)(model), expected)
     if not constrained:
-        frozen = jax.jit(loss.draw)(model, {}, batch, keys, 0)
-        assert_matches_finite_differences(
-            lambda m: loss.surrogate(m, {}, batch, keys, 0, frozen).total, model, found.gradient
-        )
+        assert_matches_finite_differences(total, model, estimate(loss, model, batch).gradient)
 
 
 def test_the_beam_grows_from_two():

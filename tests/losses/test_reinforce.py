@@ -24,6 +24,7 @@ from tests.tiny import (
     make_loss,
     make_model,
     one_example,
+    slow,
     step_log_probs,
     uneven_batch,
 )
@@ -80,7 +81,7 @@ def test_the_mean_over_all_outcomes_is_the_exact_gradient(name):
     assert_close(*mean_and_exact_gradients(make(baseline="leave_one_out"), make_model(name)))
 
 
-@pytest.mark.parametrize("baseline", ["none", "learned", "self_critical", "leave_one_out"])
+@pytest.mark.parametrize("baseline", ["learned", *slow("none", "self_critical", "leave_one_out")])
 def test_so_it_is_with_every_baseline_and_every_extra_term(baseline):
     loss = make(baseline=baseline, entropy_bonus=0.3, kl_penalty=0.5, xent_weight=0.2)
     assert_close(*mean_and_exact_gradients(loss, make_model()))
@@ -92,7 +93,7 @@ def test_a_baseline_that_includes_its_own_sample_is_caught(monkeypatch):
     assert_close(mean, exact / 2)  # (n − 1) / n of the truth
 
 
-@pytest.mark.parametrize("gold_steps", [1, 2])
+@pytest.mark.parametrize("gold_steps", [1, *slow(2)])
 def test_mixer_summed_over_all_suffixes_is_exact(gold_steps):
     loss = mixer(gold_steps, baseline="learned", entropy_bonus=0.3)
     assert_close(*mean_and_exact_gradients(loss, make_model(), gold_steps))
@@ -124,7 +125,7 @@ def test_the_published_translation_schedule():
     assert loss.rate_share(jnp.array([24, 25])).tolist() == [1, 0.1]
 
 
-@pytest.mark.parametrize("scale", [1, 1000])
+@pytest.mark.parametrize("scale", [*slow(1), 1000])
 def test_the_learned_baseline_removes_variance_at_any_scale_of_reward(scale):
     model, batch = make_model(), make_batch([[2, 3, 3]] * 16, [[3, 2]] * 16)
     loss = make(baseline="learned", reward=lambda *texts: scale * (10 + irregular_reward(*texts)))

@@ -100,6 +100,7 @@ def test_histories_follow_the_mixture_and_go_on_after_a_sampled_eos():
     assert_frequencies(drawn, dict(zip(map(tuple, histories.tolist()), expected, strict=True)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("gold", "expected"), [(1, np.log(2)), (0, 2 * np.log(2))])
 def test_never_feeding_gold_cannot_learn_that_two_tokens_agree(gold, expected):
     """Huszár 2015: on the data {aa, bb}, the method converges to the product of the marginals."""

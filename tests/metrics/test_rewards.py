@@ -18,6 +18,7 @@ from seqlab.data.text import stream_lines
 from seqlab.data.vocabulary import Subwords, Symbols
 from seqlab.metrics.rewards.create import create_reward
 from seqlab.metrics.words import word_splitter
+from tests.tiny import slow
 
 
 def bleu(hypothesis, references, tokenize="13a", lowercase=False):
@@ -92,7 +93,7 @@ def assert_agrees(actual, expected):
     np.testing.assert_allclose(actual, np.array(expected, float), atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("kind", ["bpe", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("word", "char"))])
+@pytest.mark.parametrize("kind", ["bpe", *slow("word", "char")])
 @pytest.mark.parametrize("name", SCORERS)
 def test_a_reward_agrees_with_its_scorer_whatever_the_vocabulary(name, kind):
     assert_agrees(rewards(name, VOCABULARIES[kind], EXAMPLES), [SCORERS[name](*example) for example in EXAMPLES])

@@ -88,7 +88,7 @@ def test_lstm(attention):
     for x in embed[INPUTS]:
         if attention == "luong":
             hidden, cell = lstm(dense(decoder["input"], x) + dense(p["layer_0"], np.r_[readout, hidden]), cell)
-            readout = np.tanh(dense(p["readout"], np.r_[hidden, softmax(keys @ hidden) @ states]))
+            readout = np.tanh(dense(p["readout"], np.r_[hidden, softmax(keys @ hidden / 4) @ states]))
         else:
             context = softmax(np.tanh(dense(p["query"], hidden) + keys) @ p["energy"]) @ states
             hidden, cell = lstm(dense(decoder["input"], x) + dense(p["layer_0"], np.r_[context, hidden]), cell)

@@ -39,6 +39,7 @@ def test_twenty_steps_equal_seven_and_thirteen(toy, model, tmp_path):
 
 def test_ctrl_c_saves_and_the_same_command_resumes(toy, tmp_path, monkeypatch):
     settings = {**toy, "model": "lstm", "train.log_every": 1, "train.steps": 6, "workdir": tmp_path}
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
     monkeypatch.setattr(Logs, "advance", lambda self, step: step == 3 and signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         train(settings)

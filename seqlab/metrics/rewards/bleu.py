@@ -19,7 +19,7 @@ def bleu_reward(context: RewardContext) -> Reward:
 def sentence_bleu(hypothesis: Units, references: Units, present: Bool[Array, " R"]) -> Float[Array, ""]:
     added = jnp.arange(ORDERS) > 0
     precisions = (_matches(hypothesis, references) + added) / jnp.maximum(ngram_totals(hypothesis, ORDERS) + added, 1)
-    return brevity_penalty(hypothesis.count, references.count, present) * jnp.prod(precisions) ** (1 / ORDERS)
+    return brevity_penalty(hypothesis.length, references.length, present) * jnp.prod(precisions) ** (1 / ORDERS)
 
 
 def halving_bleu(hypothesis: Units, references: Units, present: Bool[Array, " R"]) -> Float[Array, ""]:
@@ -27,7 +27,7 @@ def halving_bleu(hypothesis: Units, references: Units, present: Bool[Array, " R"
     matches, totals = _matches(hypothesis, references), ngram_totals(hypothesis, ORDERS)
     smoothed = jnp.where(matches > 0, matches, 0.5 ** jnp.cumsum(matches == 0, dtype=float))
     mean = jnp.log(smoothed / jnp.maximum(totals, 1)).mean(where=totals > 0)
-    return jnp.where(matches[0] > 0, brevity_penalty(hypothesis.count, references.count, present) * jnp.exp(mean), 0)
+    return jnp.where(matches[0] > 0, brevity_penalty(hypothesis.length, references.length, present) * jnp.exp(mean), 0)
 
 
 def _matches(hypothesis: Units, references: Units) -> Float[Array, " orders"]:

@@ -37,7 +37,7 @@ def cider_reward(context: RewardContext) -> Reward:
         # Sums run over places, so an n-gram is met `count` times.
         product = (jnp.minimum(count, there) * there * weight / count).sum(axis=-1)
         norms = jnp.sqrt((count * weight).sum(axis=-1) * (reference_count * reference_weight).sum(axis=-1))
-        difference = (hypothesis.count - reference.count).astype(float)
+        difference = (hypothesis.length - reference.length).astype(float)
         return (product / jnp.where(norms > 0, norms, 1)).mean() * jnp.exp(-(difference**2) / (2 * _SIGMA**2))
 
     def cider(hypothesis: Units, references: Units, present: Bool[Array, " R"]) -> Float[Array, ""]:
@@ -52,7 +52,7 @@ def _frequent_ngrams(context: RewardContext) -> tuple[np.ndarray, np.ndarray, fl
     examples = context.training_references()
     counts: Counter[int] = Counter()
     for references in examples:
-        seen = set()
+        seen: set[int] = set()
         for words in filter(None, map(split, references)):
             table = _ngram_hashes(np.array([word_hash(word) for word in words], np.uint32), np).tolist()
             seen.update(*(row[: max(0, len(words) - order)] for order, row in enumerate(table)))

@@ -25,7 +25,7 @@ def cer_reward(context: RewardContext) -> Reward:
 
 
 def _minus_rate(hypothesis: Units, reference: Units) -> Float[Array, ""]:
-    return -edit_distance(hypothesis, reference).astype(float) / jnp.maximum(reference.count, 1)
+    return -edit_distance(hypothesis, reference).astype(float) / jnp.maximum(reference.length, 1)
 
 
 def edit_distance(hypothesis: Units, reference: Units) -> Int[Array, ""]:
@@ -37,8 +37,8 @@ def edit_distance(hypothesis: Units, reference: Units) -> Int[Array, ""]:
         without_insertion = jnp.append(row[0] + 1, jnp.minimum(row[1:] + 1, row[:-1] + ~equal))
         return jnp.where(real, jax.lax.cummin(without_insertion - columns) + columns, row), None
 
-    real = jnp.arange(len(hypothesis.hashes)) < hypothesis.count
+    real = jnp.arange(len(hypothesis.hashes)) < hypothesis.length
     last_row = jax.lax.scan(next_row, columns, (same(hypothesis, reference), real))[0]
     # Words past the room that `Units` has for them match nothing, and cost an edit each.
-    kept = jnp.minimum(reference.count, len(reference.hashes))
-    return last_row[kept] + jnp.maximum(reference.count - kept, hypothesis.count - real.sum())
+    kept = jnp.minimum(reference.length, len(reference.hashes))
+    return last_row[kept] + jnp.maximum(reference.length - kept, hypothesis.length - real.sum())

@@ -18,7 +18,7 @@ def ngram_equality(a: Units, b: Units, orders: int) -> Bool[Array, "... orders W
 
 
 def ngram_totals(units: Units, orders: int) -> Int[Array, "... orders"]:
-    return jnp.maximum(units.count[..., None] - jnp.arange(orders), 0)
+    return jnp.maximum(units.length[..., None] - jnp.arange(orders), 0)
 
 
 def clipped_matches(hypothesis: Units, allowed: Int[Array, "orders W"]) -> Int[Array, " orders"]:

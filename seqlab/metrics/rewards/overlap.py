@@ -49,7 +49,7 @@ def _matches(hypothesis: Units, reference: Units, orders: int) -> Float[Array, "
 
 def _exact(hypothesis: Units, reference: Units) -> Float[Array, ""]:
     in_place = jnp.diagonal(same(hypothesis, reference)).sum()
-    return ((in_place == hypothesis.count) & (in_place == reference.count)).astype(float)
+    return ((in_place == hypothesis.length) & (in_place == reference.length)).astype(float)
 
 
 def _iou(hypothesis: Units, reference: Units) -> Float[Array, ""]:
@@ -57,7 +57,7 @@ def _iou(hypothesis: Units, reference: Units) -> Float[Array, ""]:
         return jnp.tril(same(units, units), -1).any(axis=-1)
 
     shared = (same(hypothesis, reference).any(axis=-1) & ~repeats(hypothesis)).sum(dtype=float)
-    union = sum(units.count - repeats(units).sum() for units in (hypothesis, reference)) - shared
+    union = sum(units.length - repeats(units).sum() for units in (hypothesis, reference)) - shared
     return jnp.where(union > 0, shared / jnp.maximum(union, 1), 1)
 
 

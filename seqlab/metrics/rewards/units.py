@@ -41,7 +41,7 @@ class Trait(IntFlag):
 class Units(NamedTuple):
     hashes: UInt32[Array, "... W"]
     known: Bool[Array, "... W"]  # false past the end, and where the vocabulary could not spell the unit
-    count: Int[Array, "..."]
+    length: Int[Array, "..."]
 
 
 class Splitter:
