@@ -22,7 +22,7 @@ class GraphemeToPhoneme(Task):
     defaults: ClassVar[Mapping[str, Any]] = {
         **{"model": "lstm", "reward": "edit_distance", "metric": ("per", "exact")},
         **{"data.vocab": "word", "data.source_vocab": "char", "score.tokenize": "none", "decode.length_penalty": 0.0},
-        **{"train.steps": 4000, "train.batch_tokens": 800, "train.buckets": 5, "train.weight_decay": 0.1},
+        **{"train.steps": 3800, "train.batch_tokens": 800, "train.buckets": 5, "train.weight_decay": 0.1},
         **{"train.validate_every": 1000, "train.checkpoint_every": 1000, "train.log_every": 200},
         # Three epochs of a dictionary leave no time to overfit.
         **{"model.dropout": 0.0, "model.embedding": 64, "loss.label_smoothing": 0.0},
