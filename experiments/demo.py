@@ -11,7 +11,14 @@ from seqlab.report.scores import print_comparison
 
 WORDS = ("knightly", "phlegmatically", "quokka", "tokenizer", "backpropagation", "wuthering")
 # So few updates would not repay the compiling of more batch shapes.
-_BRIEF = {"train.steps": 100, "train.buckets": 2, "train.learning_rate": 1e-4, "train.average": 0.5}
+_BRIEF = {
+    "train.steps": 100,
+    "train.validate_every": 100,
+    "train.checkpoint_every": 100,
+    "train.buckets": 2,
+    "train.learning_rate": 1e-4,
+    "train.average": 0.5,
+}
 STAGES: dict[str, dict[str, Any]] = {
     "warm start": {"train.schedule": "linear", "train.learning_rate": 5e-3, "train.average": 0.03},
     "fine-tuned": {"loss": "reinforce", "reward": "edit_distance", "loss.samples": 4, **_BRIEF},

@@ -1,5 +1,6 @@
 """The command line: `seqlab COMMAND --flag=value`."""
 
+import io
 import json
 import os
 import sys
@@ -14,6 +15,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     # As `python launch.py` does, so that a plug-in beside the user can be named. Last, so that it shadows nothing.
     if "" not in sys.path:
         sys.path.append("")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # as the input is, whatever the locale
     try:
         _run(list(sys.argv[1:] if argv is None else argv))
     except UserError as error:

@@ -80,8 +80,7 @@ def decode(call: Call) -> dict[str, Any]:
             text = f"{outputs[0].text}\n"
         else:
             text = "".join(f"{count}\t{rank}\t{o.score:.4f}\t{o.text}\n" for rank, o in enumerate(outputs, 1))
-        sys.stdout.buffer.write(text.encode())  # UTF-8, as the input is, whatever the locale
-        sys.stdout.buffer.flush()
+        print(text, end="", flush=True)
     return {"lines": count}
 
 

@@ -45,6 +45,12 @@ def test_decode_reads_stdin_and_survives_unknown_words(command, trained, monkeyp
     assert (result["lines"], len(lines), lines[0]) == (2, 2, "dog red")
 
 
+def test_output_is_utf8_in_any_locale(trained, files, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), encoding="ascii", write_through=True))
+    cli.main(["decode", f"--workdir={trained}", f"--input={files[0]}", f"--references={files[1]}"])
+    assert "blue grün".encode() in written.getvalue()
+
+
 def test_batch_size_changes_no_sample_but_the_seed_does(trained):
     options, lines = {"method": "sample", "temperature": 2}, ["red cat dog"] * 5
     samples = seqlab.load(trained).decode(lines, **options)
