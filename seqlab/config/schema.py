@@ -166,7 +166,7 @@ class LossConfig:
             "train.warmup_steps": steps // 20,
             "train.validate_every": max(1, steps // 4),
             "train.checkpoint_every": max(1, steps // 4),
-            "train.log_every": max(1, steps // 8),
+            "train.log_every": max(1, steps // 20),
         }
 
     def unused(self) -> tuple[str, ...]:

@@ -96,7 +96,9 @@ class Loop:
         elif progress.step % config.train.validate_every == 0:
             progress.validations_since_best += 1
         self._logs.write(progress.step, "valid", scores, "best" if progress.best_step == progress.step else "")
-        if signs := collapse_signs(self._logs.history(), progress.best_step or 0, name, sign > 0):
+        # A loss with a rule of its own starts from weights that do not suit it yet, which is no collapse.
+        since = max(progress.best_step or 0, rule_at(config, 0) != rule_at(config, 1))
+        if signs := collapse_signs(self._logs.history(), since, name, sign > 0):
             say(
                 f"Training has collapsed: {', '.join(signs)}. The best checkpoint is still step {progress.best_step}. "
                 "Try a lower --train.learning_rate."

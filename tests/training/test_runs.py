@@ -59,8 +59,8 @@ def test_a_collapse_is_reported_stops_early_and_leaves_the_start_as_best(trained
 
 def test_signs_of_collapse():
     def signs(bleu, length):
-        rows = [{"step": 0, "split": "valid", "bleu": 30}, {"step": 5, "split": "train", "length": 12}]
-        rows += [{"step": 9, "split": "train", "length": length}, {"step": 9, "split": "valid", "bleu": bleu}]
+        rows = [{"step": 0, "split": "valid", "bleu": 30}, {"step": 9, "split": "valid", "bleu": bleu}]
+        rows += [{"step": 5, "split": "train", "length": value} for value in [12] * 5 + [length] * 4 + [2]]
         return collapse_signs(rows, 0, "bleu", higher_is_better=True)
 
     assert signs(28, 11) == []
