@@ -191,12 +191,13 @@ class BsoConfig(LossConfig):
 
     @classmethod
     def defaults(cls, scratch: Settings, warm: bool) -> Settings:
-        # Greedy search would not show whether the scores of different prefixes can be compared.
-        return {**(cls.fine_tuning(scratch, rate_share=0.25) if warm else {}), "train.validate_with": "decode"}
+        # The scores must learn a new meaning, that of a whole prefix, so the rate is high. Greedy search would not
+        # show whether they have.
+        return {**(cls.fine_tuning(scratch, rate_share=1.0) if warm else {}), "train.validate_with": "decode"}
 
     @classmethod
     def timetable(cls, steps: int, warm: bool) -> Settings:
-        return {"loss.grow_every": max(1, steps // 10)}
+        return {"loss.grow_every": max(1, steps // 20)}
 
     def unused(self) -> tuple[str, ...]:
         return ("reward", "decode.length_penalty", "decode.coverage_penalty")

@@ -13,7 +13,7 @@ from seqlab.contracts.batch import EOS, Batch, Stream
 from seqlab.contracts.loss import LossContext, LossState
 from seqlab.contracts.model import Model
 from seqlab.contracts.reward import RewardContext
-from seqlab.metrics.rewards.edits import edit_distance_reward
+from seqlab.metrics.rewards.bleu import bleu_reward
 from seqlab.models.configs import LSTMConfig
 
 _SPELLINGS = ["", "", " <unk>", " a", " b"]
@@ -72,11 +72,11 @@ def _gradients(config: LossConfig, step: Array, key: Key[Array, ""]) -> tuple[Ar
 
 
 def _problem() -> tuple[Model, Batch, LossContext]:
-    """Two examples of two words, for a small LSTM with no dropout, under the edit-distance reward."""
+    """Two examples of two words, for a small LSTM with no dropout, under the BLEU reward."""
     target = jnp.array([[3, 4, EOS], [4, 4, EOS]], jnp.int32)
     batch = Batch({"text": Stream(target, jnp.array([3, 3]))}, target, target[:, None], jnp.arange(2))
     size = len(_SPELLINGS)
     module = LSTMConfig(dropout=0, embedding=4, hidden=4).build(Vocabularies(size, size, True), jnp.float32)
-    reward = edit_distance_reward(RewardContext(_SPELLINGS, "none", False, lambda: ()))
+    reward = bleu_reward(RewardContext(_SPELLINGS, "none", False, lambda: ()))
     model = Model.create(module, jnp.float32, jax.random.key(0), batch.source)
     return model, batch, LossContext(reward, size, long_target=3)

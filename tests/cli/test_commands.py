@@ -1,5 +1,6 @@
 import io
 import json
+import math
 import subprocess
 import sys
 from pathlib import Path
@@ -95,13 +96,13 @@ def test_fine_tune_compare_and_ensemble(command, trained, files, tmp_path):
 
 def test_the_example_model_loss_and_text_reward(command, toy, files, tmp_path):
     model = "examples.pooling_model"
-    first, _ = command("train", "--model.window=5", "--train.steps=30", model=model, workdir=tmp_path / "a", **toy)
-    assert first["loss"] < 2.2  # guessing among 8 tokens gives 2.08, and the first updates are worse
+    flags = ["--model.window=5", "--train.steps=30", "--train.warmup_steps=5", "--train.learning_rate=3e-3"]
+    first, _ = command("train", *flags, model=model, workdir=tmp_path / "a", **toy)
+    assert first["loss"] < math.log(8)  # better than guessing
     plugins = {"model": model, "loss": "examples.best_of_n", "reward": "examples.rewards.right_length_of_text"}
-    flags = ["--train.steps=40", "--train.learning_rate=3e-3", "--train.log_every=10", "--train.batch_tokens=160"]
-    command(
-        "train", "--loss.temperature=1", *flags, init_from=tmp_path / "a", workdir=tmp_path / "b", devices=1, **plugins
-    )
+    flags = ["--train.steps=30", "--train.learning_rate=1e-3", "--train.log_every=10", "--train.batch_tokens=160"]
+    flags += ["--loss.temperature=1", "--loss.samples=3"]
+    command("train", *flags, init_from=tmp_path / "a", workdir=tmp_path / "b", devices=1, **plugins)
     rows = map(json.loads, (tmp_path / "b" / "metrics.jsonl").read_text().splitlines())
     rewards = [row["reward"] for row in rows if "reward" in row]
     assert rewards[0] < rewards[-1] <= 0
