@@ -98,7 +98,8 @@ def _n_best_table(arguments: DecodeArguments, given: dict[str, Any]) -> dict[str
     pairs, run = _pairs(arguments, arguments.references), _load(arguments, given)
     for pair, outputs in zip(pairs, run.search(pair.source for pair in pairs), strict=True):
         settings = {"metric": "wer", "score.lowercase": run.config.score.lowercase}
-        print_n_best(pair, outputs, [api.score([o.text], [pair.references], settings)["wer"] for o in outputs])
+        if pair.source:
+            print_n_best(pair, outputs, [api.score([o.text], [pair.references], settings)["wer"] for o in outputs])
     return {"lines": len(pairs)}
 
 
