@@ -188,10 +188,13 @@ class TransformerDecoder(Decoder):
         return Decoded(x, x, weights.mean(axis=1).reshape(batch, width, length, -1))
 
     def reorder(self, state: DecoderState, position: Int[Array, ""], parents: Int[Array, "B K"]) -> DecoderState:
-        batch, _, width, length, _ = state.caches[0].keys.shape
-        own = jnp.broadcast_to(jnp.arange(width, dtype=jnp.int32)[:, None], (batch, width, length))
-        inherited = take_hypotheses(own if state.ancestors is None else state.ancestors, parents)
-        return DecoderState(state.caches, jnp.where(jnp.arange(length) < position, inherited, own))
+        caches, ancestors = state
+        own = jnp.arange(parents.shape[1], dtype=jnp.int32)[:, None]
+        if ancestors is None:
+            ancestors = jnp.broadcast_to(own, (*parents.shape, caches[0].keys.shape[3]))
+            caches = [cache.pooled() for cache in caches]
+        written = jnp.arange(ancestors.shape[2]) < position
+        return DecoderState(caches, jnp.where(written, take_hypotheses(ancestors, parents), own))
 
     def offset_size(self) -> int:
         return self.config.width

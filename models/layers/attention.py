@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.lax import dynamic_update_index_in_dim, dynamic_update_slice_in_dim
 from jaxtyping import Array, Bool, Float, Int
 
 from seqlab.contracts.model import FORBIDDEN, wide
@@ -38,8 +39,12 @@ def attend(
 class Cache(NamedTuple):
     """The keys and values that each slot wrote at each position. Beam search never moves them."""
 
-    keys: Float[Array, "B H K T D"]
-    values: Float[Array, "B H K T D"]
+    keys: Float[Array, "B H *slots D"]  # the middle axes are [K, T], or [T·K] once pooled
+    values: Float[Array, "B H *slots D"]
+
+    def pooled(self) -> "Cache":
+        """All slots as one sequence. Reshaping at every step instead would make XLA copy the cache."""
+        return jax.tree.map(lambda x: x.swapaxes(2, 3).reshape(*x.shape[:2], -1, x.shape[-1]), self)
 
 
 def attend_cached(
@@ -52,17 +57,18 @@ def attend_cached(
 ) -> tuple[Float[Array, "B H K D"], Cache]:
     """Writes one position and attends over all up to it.
 
-    `ancestors[b, k, t]` is the slot that holds position t of hypothesis k, or None if each has kept its own. A
-    hypothesis then attends over all slots and masks the others: one matrix product, in place of a copy of the cache.
+    `ancestors[b, k, t]` is the slot that holds position t of hypothesis k, or None if each has kept its own. With
+    ancestors the cache is pooled, and a hypothesis masks the slots that are not on its path: one matrix product, in
+    place of a copy of the cache.
     """
-    cache = Cache(
-        jax.lax.dynamic_update_index_in_dim(cache.keys, keys, position, axis=3),
-        jax.lax.dynamic_update_index_in_dim(cache.values, values, position, axis=3),
-    )
-    batch, heads, width, length, depth = cache.keys.shape
-    written = jnp.arange(length) <= position
     if ancestors is None:
+        cache = jax.tree.map(
+            lambda x, new: dynamic_update_index_in_dim(x, new, position, 3), cache, Cache(keys, values)
+        )
+        written = jnp.arange(cache.keys.shape[3]) <= position
         return attend(queries[..., None, :], cache.keys, cache.values, written)[0][..., 0, :], cache
-    on_path = (ancestors[:, :, None, :] == jnp.arange(width)[:, None]) & written  # [B, K, slot, T]
-    all_keys, all_values = (x.reshape(batch, heads, width * length, depth) for x in cache)
-    return attend(queries, all_keys, all_values, on_path.reshape(batch, 1, width, width * length))[0], cache
+    batch, width, length = ancestors.shape
+    start = position * width
+    cache = jax.tree.map(lambda x, new: dynamic_update_slice_in_dim(x, new, start, 2), cache, Cache(keys, values))
+    on_path = (ancestors[..., None] == jnp.arange(width)) & (jnp.arange(length)[:, None] <= position)  # [B, K, T, slot]
+    return attend(queries, cache.keys, cache.values, on_path.reshape(batch, 1, width, length * width))[0], cache

@@ -11,6 +11,7 @@ from seqlab.contracts.batch import EOS, PAD
 from seqlab.contracts.model import FORBIDDEN, State, take_hypotheses
 from seqlab.decoding.stepper import Hypotheses, Position, Stepper, run_until
 
+_BLOCK = 64
 _LEAST_COVERAGE = 1e-30  # keeps the logarithm finite where attention has underflowed
 
 
@@ -104,8 +105,19 @@ def best_extensions(
     scores: Float[Array, "B K V"], count: int
 ) -> tuple[Float[Array, "B count"], Int[Array, "B count"], Int[Array, "B count"]]:
     """Scores, parents and tokens, best first. A forbidden extension scores -inf."""
-    best, flat = jax.lax.top_k(scores.reshape(len(scores), -1), count)
+    best, flat = _top_k(scores.reshape(len(scores), -1), count)
     return jnp.where(best > FORBIDDEN / 2, best, -jnp.inf), *jnp.divmod(flat, scores.shape[-1])
+
+
+def _top_k(scores: Float[Array, "B N"], count: int) -> tuple[Float[Array, "B count"], Int[Array, "B count"]]:
+    """The best entries lie in the blocks with the best maxima, and a maximum is far cheaper than a selection."""
+    if scores.shape[1] < 4 * count * _BLOCK:
+        return jax.lax.top_k(scores, count)
+    blocks = jnp.pad(scores, [(0, 0), (0, -scores.shape[1] % _BLOCK)], constant_values=-jnp.inf)
+    blocks = blocks.reshape(len(scores), -1, _BLOCK)
+    chosen = jax.lax.top_k(blocks.max(axis=-1), count)[1]
+    best, places = jax.lax.top_k(take_hypotheses(blocks, chosen).reshape(len(scores), -1), count)
+    return best, take_hypotheses(chosen, places // _BLOCK) * _BLOCK + places % _BLOCK
 
 
 def best_of(hypotheses: Hypotheses, count: int) -> Hypotheses:

@@ -9,7 +9,7 @@ from scipy.special import log_softmax
 from seqlab.contracts.batch import EOS, PAD
 from seqlab.contracts.model import FORBIDDEN
 from seqlab.decoding import stepper as steppers
-from seqlab.decoding.beam import LastScore, LogProbability, beam_search
+from seqlab.decoding.beam import LastScore, LogProbability, beam_search, best_extensions
 from seqlab.decoding.sampling import likeliest, rollout
 from seqlab.decoding.stepper import model_stepper, normalised
 from tests.tiny import (
@@ -47,6 +47,16 @@ def test_a_full_width_beam_equals_enumeration(name):
         assert_close(found.scores[row], scores[row, order])
         assert_close(found.log_probs[row], log_probs[row, order])
     assert np.isneginf(found.scores[2]).all()
+
+
+@pytest.mark.parametrize("size", [7, 1001, 4000])
+def test_the_best_extensions_are_those_of_a_full_sort(size):
+    scores = np.random.default_rng(0).normal(size=(3, 5, size))
+    scores[0, 4, -6:] += 9  # all in one block, the last
+    scores[1, 1:] = -np.inf
+    best, parents, tokens = jax.jit(best_extensions, static_argnums=1)(scores, 6)
+    assert (parents * size + tokens).tolist() == np.argsort(-scores.reshape(3, -1))[:, :6].tolist()
+    assert_close(best, scores[np.arange(3)[:, None], parents, tokens])
 
 
 def random_tables():
