@@ -94,6 +94,25 @@ def test_fine_tune_compare_and_ensemble(command, trained, files, tmp_path):
         command("decode", workdir=trained, ensemble=tmp_path / "bso", checkpoint="last", input=files[0])
 
 
+@pytest.mark.slow
+def test_a_constraint_holds_in_training_and_in_decoding(command, toy, files, tmp_path):
+    flags = ["--decode.constraint=permutation", "--train.steps=2"]
+    command("train", *flags, model="lstm", loss="bso", workdir=tmp_path / "run", **toy)
+    assert '"gold_forbidden": 0.0' in (tmp_path / "run" / "metrics.jsonl").read_text()
+    _, lines = command("decode", workdir=tmp_path / "run", input=files[0])
+    assert [sorted(line.split()) for line in lines] == [sorted(line.split()) for line in LINES]
+
+
+@pytest.mark.slow
+def test_a_reward_on_strings_trains_as_the_same_one_on_the_device_does(command, trained, tmp_path):
+    def loss(reward, devices):
+        flags = ["--train.steps=4", "--loss.temperature=3", f"--reward=examples.rewards.{reward}", "--loss=reinforce"]
+        return command("train", *flags, init_from=trained, workdir=tmp_path / reward, devices=devices)[0]["loss"]
+
+    assert loss("right_length_of_text", devices=2) == pytest.approx(loss("right_length", devices=1))
+    assert json.loads((tmp_path / "right_length" / "metrics.jsonl").read_text().splitlines()[1])["reward"] < 0
+
+
 def test_the_example_model_loss_and_text_reward(command, toy, files, tmp_path):
     model = "examples.pooling_model"
     flags = ["--model.window=5", "--train.steps=30", "--train.warmup_steps=5", "--train.learning_rate=3e-3"]

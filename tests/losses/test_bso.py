@@ -147,5 +147,13 @@ def test_on_a_real_model_with_dropout(name, constrained):
         assert_matches_finite_differences(total, model, estimate(loss, model, batch).gradient)
 
 
+def test_a_forbidden_gold_token_restarts_the_beam_at_no_cost():
+    tables, gold = random_tables(gold_bonus=2, spread=0)[:1], padded(GOLDS[:1], LENGTH)
+    tables[0, prefix_code(GOLDS[0][:1], SIZE), GOLDS[0][1]] = tables[..., PAD] = FORBIDDEN
+    found = jax.jit(lambda: find_violations(table_stepper(tables, 4, LENGTH), gold, 3, unit_cost))()
+    assert found.violated.tolist() == found.gold_forbidden.tolist() == [[False, True, False, False, False]]
+    assert not found.costs.any()
+
+
 def test_the_beam_grows_from_two():
     assert make_loss("bso", beam_size=4, grow_every=2).beam_size(jnp.arange(8)).tolist() == [2, 2, 3, 3, 4, 4, 4, 4]
