@@ -73,7 +73,7 @@ def toy(tmp_path_factory):
 def trained(toy, tmp_path_factory):
     """The folder of a run that has learned the toy task. Tests must not train in it."""
     workdir = tmp_path_factory.mktemp("trained")
-    train({**toy, "model": "lstm", "model.hidden": 32, "model.dropout": 0.02, "train.steps": 400, "workdir": workdir})
+    train({**toy, "model": "lstm", "model.hidden": 32, "model.dropout": 0.02, "train.steps": 500, "workdir": workdir})
     return workdir
 
 

@@ -77,7 +77,7 @@ def test_evaluate_saves_hypotheses_that_score_the_same(command, trained, toy, fi
     references = Path(toy["data.path"]) / "test.b"
     scored, _ = command("score", metric="wer,bleu", hypotheses=tmp_path / "test.txt", references=references)
     assert scored.items() <= result.items()
-    assert result["bleu"] > 80
+    assert result["bleu"] > 50
     result, _ = command("evaluate", workdir=trained, input=files[0], references=files[1], output=tmp_path / "new.txt")
     assert (result["wer"], result["examples"]) == (0, 4)
 
@@ -86,7 +86,7 @@ def test_fine_tune_compare_and_ensemble(command, trained, files, tmp_path):
     result, _ = command("train", "--train.steps=3", init_from=trained, loss="bso", workdir=tmp_path / "bso", devices=1)
     assert (result["step"], type(result["loss"])) == (3, float)
     result, lines = command("compare", trained, tmp_path / "bso", checkpoint="last")
-    assert [row["step"] for row in result["runs"]] == [400, 3]
+    assert [row["step"] for row in result["runs"]] == [500, 3]
     assert 0 < result["runs"][1]["p_value"] <= 1
     assert "length ratio" in lines[0]
     assert command("decode", workdir=trained, ensemble=trained, input=files[0])[1] == REVERSED

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import sacrebleu
 
+from seqlab import load, train
 from seqlab.config.schema import Vocabularies
 from seqlab.contracts.batch import EOS, PAD
 from seqlab.contracts.model import FORBIDDEN
@@ -157,3 +158,13 @@ def test_a_forbidden_gold_token_restarts_the_beam_at_no_cost():
 
 def test_the_beam_grows_from_two():
     assert make_loss("bso", beam_size=4, grow_every=2).beam_size(jnp.arange(8)).tolist() == [2, 2, 3, 3, 4, 4, 4, 4]
+
+
+@pytest.mark.slow
+def test_given_enough_updates_its_own_beam_solves_a_task_that_it_first_fails(trained, tmp_path):
+    schedule = {"train.steps": 2}
+    train({"init_from": trained, "loss": "bso", "workdir": tmp_path / "brief", "devices": 1, **schedule})
+    schedule = {"train.steps": 600, "train.validate_every": 600, "train.learning_rate": 5e-3, "train.batch_tokens": 320}
+    train({"init_from": trained, "loss": "bso", "workdir": tmp_path / "long", "devices": 1, **schedule})
+    brief, long = (load(tmp_path / name, {"checkpoint": "last"}).evaluate("test")["wer"] for name in ("brief", "long"))
+    assert long < brief / 3

@@ -76,7 +76,7 @@ def test_a_loss_that_is_not_finite_saves_nothing(trained, tmp_path):
 def test_a_run_is_never_resumed_as_something_else(trained, toy, tmp_path):
     workdir, data = shutil.copytree(trained, tmp_path / "run"), shutil.copytree(toy["data.path"], tmp_path / "data")
     (data / "train.b").write_bytes((data / "train.a").read_bytes())
-    more = {"workdir": workdir, "train.steps": 500, "devices": 1}
+    more = {"workdir": workdir, "train.steps": 600, "devices": 1}
     for change, message in (
         ({"model": "transformer"}, "model=transformer, but .* lstm"),
         ({"model.hidden": 64}, "hidden=64, but .* 32"),
