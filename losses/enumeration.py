@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from seqlab.contracts.batch import EOS, PAD, Batch
 from seqlab.contracts.model import Model
+from seqlab.losses.rollouts import sample_limits
 
 
 def every_output(rows: int, vocabulary_size: int, length: int) -> Int[Array, "rows N length"]:
@@ -20,6 +21,11 @@ def every_output(rows: int, vocabulary_size: int, length: int) -> Int[Array, "ro
         for words in itertools.product(ordinary, repeat=count)
     ]
     return jnp.broadcast_to(np.array(outputs, np.int32), (rows, len(outputs), length))
+
+
+def every_sample(batch: Batch, vocabulary_size: int, length_ratio: float) -> Int[Array, "B N T"]:
+    """Every output that sampling can draw for a batch with no padding."""
+    return every_output(len(batch.ids), vocabulary_size, sample_limits(batch, length_ratio)[1])
 
 
 def plain_log_probs(

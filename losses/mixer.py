@@ -14,7 +14,7 @@ from seqlab.contracts.batch import PAD, Batch
 from seqlab.contracts.loss import LossState, Mean, Surrogate
 from seqlab.contracts.model import Model
 from seqlab.losses.configs import MixerConfig
-from seqlab.losses.enumeration import plain_cross_entropy
+from seqlab.losses.enumeration import every_sample, plain_cross_entropy
 from seqlab.losses.likelihood import predict, smoothed_nll
 from seqlab.losses.reinforce import Reinforce, Samples
 from seqlab.losses.rollouts import dropout_keys, mixed_in_cross_entropy, padded_to
@@ -55,7 +55,7 @@ class Mixer(Reinforce):
         return result
 
     def exact_objective(self, model: Model, state: LossState, batch: Batch, step: Int[Array, ""]) -> Float[Array, ""]:
-        outputs = self.possible_outputs(batch)
+        outputs = every_sample(batch, self.context.vocabulary_size, self.config.length_ratio)
         gold = padded_to(batch.target[:, None], outputs.shape[2])
         in_prefix = jnp.arange(outputs.shape[2]) < self.gold_steps(step)
         on_prefix = plain_cross_entropy(model, batch, gold, self.config.label_smoothing).sum(where=in_prefix)

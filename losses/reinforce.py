@@ -22,7 +22,7 @@ from seqlab.contracts.model import Model, Prediction
 from seqlab.decoding.sampling import likeliest, temper
 from seqlab.losses import baselines
 from seqlab.losses.configs import ReinforceConfig
-from seqlab.losses.enumeration import every_output, plain_cross_entropy, plain_log_probs
+from seqlab.losses.enumeration import every_sample, plain_cross_entropy, plain_log_probs
 from seqlab.losses.likelihood import divergence, entropy, predict, token_log_probs, total_penalty
 from seqlab.losses.rollouts import (
     continue_gold,
@@ -104,12 +104,8 @@ class Reinforce(SurrogateLoss):
         return Surrogate(total, loss.size, {"loss": loss, **statistics})
 
     def exact_objective(self, model: Model, state: LossState, batch: Batch, step: Int[Array, ""]) -> Float[Array, ""]:
-        outputs = self.possible_outputs(batch)
+        outputs = every_sample(batch, self.context.vocabulary_size, self.config.length_ratio)
         return self.expected_cost(model, state, batch, outputs, outputs != PAD, jnp.array(True))
-
-    def possible_outputs(self, batch: Batch) -> Int[Array, "B N T"]:
-        length = sample_limits(batch, self.config.length_ratio)[1]
-        return every_output(len(batch.ids), self.context.vocabulary_size, length)
 
     def expected_cost(
         self,

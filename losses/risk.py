@@ -19,7 +19,7 @@ from seqlab.decoding.beam import LogProbability, beam_search
 from seqlab.decoding.sampling import distinct, temper
 from seqlab.decoding.stepper import map_scores, normalised
 from seqlab.losses.configs import RiskConfig
-from seqlab.losses.enumeration import every_output, plain_cross_entropy, plain_log_probs
+from seqlab.losses.enumeration import every_sample, plain_cross_entropy, plain_log_probs
 from seqlab.losses.likelihood import predict, token_log_probs, total_penalty
 from seqlab.losses.rollouts import (
     draw_samples,
@@ -73,9 +73,7 @@ class MinimumRisk(SurrogateLoss):
     def exact_objective(self, model: Model, state: LossState, batch: Batch, step: Int[Array, ""]) -> Float[Array, ""]:
         """The risk over every output, which a few candidates estimate with a bias."""
         config = self.config
-        outputs = every_output(
-            len(batch.ids), self.context.vocabulary_size, sample_limits(batch, config.length_ratio)[1]
-        )
+        outputs = every_sample(batch, self.context.vocabulary_size, config.length_ratio)
         weights = jax.nn.softmax(config.alpha * plain_log_probs(model, batch, outputs, config.temperature).sum(axis=-1))
         on_gold = plain_cross_entropy(model, batch, batch.target[:, None], config.label_smoothing)
         return config.xent_weight * on_gold.sum() - (weights * self.context.reward(outputs, batch.references)).sum()

@@ -13,11 +13,10 @@ from flax import linen as nn
 from jaxtyping import Array, Float, Int, Key, PyTree
 
 from seqlab.contracts.batch import PAD, Batch
-from seqlab.contracts.keys import branch
 from seqlab.contracts.loss import LossContext, LossState, Mean, Surrogate, SurrogateLoss
 from seqlab.contracts.model import Model
 from seqlab.decoding.sampling import guided, likeliest, rollout
-from seqlab.decoding.steering import ActorWeights, actor, annealed_noise, create_actor
+from seqlab.decoding.steering import ActorWeights, actor, chain_noise, create_actor
 from seqlab.decoding.stepper import Stepper, follow, model_stepper
 from seqlab.losses.configs import TrainableGreedyConfig
 from seqlab.losses.critic import Critic
@@ -89,8 +88,7 @@ class TrainableGreedy(SurrogateLoss):
         self, model: Model, weights: ActorWeights, batch: Batch, keys: Key[Array, " B"], length: int
     ) -> Stepper:
         width = 1 + self.config.samples
-        scales = jnp.where(jnp.arange(width) > 0, self.config.noise, 0)
-        noise = annealed_noise(branch(keys, "noise", width), scales, model.offset_size())
+        noise = chain_noise(keys, width, self.config.noise, model.offset_size())
         return model_stepper(model, model.encode(batch.source), width, length, steers=[actor(weights), noise])
 
     def _optimizer(self) -> optax.GradientTransformation:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Float, Int, Key, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 from seqlab.config.schema import DecodeConfig
 from seqlab.contracts.batch import PAD, Source
@@ -17,7 +17,7 @@ from seqlab.contracts.reward import Reward
 from seqlab.decoding.beam import beam_search, best_of
 from seqlab.decoding.rules import Rule
 from seqlab.decoding.sampling import distinct, force, likeliest, rollout, sampler
-from seqlab.decoding.steering import annealed_noise
+from seqlab.decoding.steering import chain_noise
 from seqlab.decoding.stepper import (
     Hypotheses,
     Steer,
@@ -75,10 +75,12 @@ def search(
         found = sample(options.candidates)
         return _best_distinct(found._replace(scores=expected_utility(plan.utility, found.tokens)), options.n_best)
     if options.method == "npad":
-        noisy = stepper(options.candidates, lambda model: [_chain_noise(model, keys, options)])
+        # The first chain has no noise, so the result is never less likely than the greedy one.
+        width = options.candidates
+        noisy = stepper(width, lambda model: [chain_noise(keys, width, options.noise, model.offset_size())])
         # The noise only proposes. Chains are judged by the model without it.
         chains = rollout(noisy, likeliest, limits).tokens
-        return _best_distinct(force(stepper(options.candidates), chains, limits), options.n_best)
+        return _best_distinct(force(stepper(width), chains, limits), options.n_best)
     if options.method == "greedy" or options.beam_size == 1:
         return rollout(stepper(1), likeliest, limits)
     return beam_search(stepper(options.beam_size), limits, members[0].rule.ranking(options), options.n_best)
@@ -93,12 +95,6 @@ def log_probability(members: Sequence[Member], source: Source, targets: Int[Arra
 def expected_utility(utility: Reward, samples: Int[Array, "B K T"]) -> Float[Array, "B K"]:
     """Each sample's mean reward when every sample in turn is the reference (Eikema and Aziz 2020)."""
     return jax.lax.map(lambda reference: utility(samples, reference[:, None]), samples.swapaxes(0, 1)).mean(axis=0)
-
-
-def _chain_noise(model: Model, keys: Key[Array, " B"], options: DecodeConfig) -> Steer:
-    # The first chain has none, so the result is never less likely than the greedy one.
-    scales = jnp.where(jnp.arange(options.candidates) > 0, options.noise, 0)
-    return annealed_noise(branch(keys, "noise", options.candidates), scales, model.offset_size())
 
 
 def _best_distinct(found: Hypotheses, count: int) -> Hypotheses:

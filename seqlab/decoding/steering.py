@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Key
 
+from seqlab.contracts.keys import branch
 from seqlab.decoding.stepper import Position, Steer
 
 ActorWeights = dict[str, Array]
@@ -19,6 +20,11 @@ def annealed_noise(keys: Key[Array, "B K"], scales: Float[Array, " K"], size: in
         return jax.vmap(jax.vmap(draw))(keys) * scales[:, None] / (position + 1)
 
     return steer
+
+
+def chain_noise(keys: Key[Array, " B"], width: int, scale: float, size: int) -> Steer:
+    """Annealed noise for `width` chains of each example, of which the first has none."""
+    return annealed_noise(branch(keys, "noise", width), jnp.where(jnp.arange(width) > 0, scale, 0), size)
 
 
 def create_actor(key: Key[Array, ""], features: int, units: int, offset_size: int) -> ActorWeights:

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from seqlab.contracts.reward import Reward, RewardContext
-from seqlab.metrics.rewards.ngrams import clipped_matches, ngram_equality, ngram_totals
+from seqlab.metrics.rewards.ngrams import clipped_matches, ngram_totals
 from seqlab.metrics.rewards.pairs import batched
 from seqlab.metrics.rewards.units import Splitter, Units
 
@@ -18,21 +18,18 @@ def bleu_reward(context: RewardContext) -> Reward:
 
 def sentence_bleu(hypothesis: Units, references: Units, present: Bool[Array, " R"]) -> Float[Array, ""]:
     added = jnp.arange(ORDERS) > 0
-    precisions = (_matches(hypothesis, references) + added) / jnp.maximum(ngram_totals(hypothesis, ORDERS) + added, 1)
+    precisions = (clipped_matches(hypothesis, references, ORDERS) + added) / jnp.maximum(
+        ngram_totals(hypothesis, ORDERS) + added, 1
+    )
     return brevity_penalty(hypothesis.length, references.length, present) * jnp.prod(precisions) ** (1 / ORDERS)
 
 
 def halving_bleu(hypothesis: Units, references: Units, present: Bool[Array, " R"]) -> Float[Array, ""]:
     """The j-th order with no match counts 2^−j of one (Chen and Cherry 2014). Orders with no n-gram are left out."""
-    matches, totals = _matches(hypothesis, references), ngram_totals(hypothesis, ORDERS)
+    matches, totals = clipped_matches(hypothesis, references, ORDERS), ngram_totals(hypothesis, ORDERS)
     smoothed = jnp.where(matches > 0, matches, 0.5 ** jnp.cumsum(matches == 0, dtype=float))
     mean = jnp.log(smoothed / jnp.maximum(totals, 1)).mean(where=totals > 0)
     return jnp.where(matches[0] > 0, brevity_penalty(hypothesis.length, references.length, present) * jnp.exp(mean), 0)
-
-
-def _matches(hypothesis: Units, references: Units) -> Float[Array, " orders"]:
-    allowed = ngram_equality(hypothesis, references, ORDERS).sum(axis=-1).max(axis=0)
-    return clipped_matches(hypothesis, allowed).astype(float)
 
 
 def brevity_penalty(length: Int[Array, ""], reference_lengths: Int[Array, " R"], present: Bool[Array, " R"]) -> Array:

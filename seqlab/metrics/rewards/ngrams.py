@@ -1,7 +1,7 @@
 """Counts n-grams by comparing every position with every other, which needs no table and no sort."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from seqlab.metrics.rewards.units import Units, same
 
@@ -21,7 +21,9 @@ def ngram_totals(units: Units, orders: int) -> Int[Array, "... orders"]:
     return jnp.maximum(units.length[..., None] - jnp.arange(orders), 0)
 
 
-def clipped_matches(hypothesis: Units, allowed: Int[Array, "orders W"]) -> Int[Array, " orders"]:
-    """The hypothesis's n-grams that match, when the one at each place may do so `allowed` times."""
-    earlier = jnp.tril(ngram_equality(hypothesis, hypothesis, len(allowed)), -1).sum(axis=-1)
-    return (earlier < allowed).sum(axis=-1)
+def clipped_matches(hypothesis: Units, references: Units, orders: int) -> Float[Array, " orders"]:
+    """The hypothesis's n-grams that match, each at most as often as any one reference has it. There may be just one."""
+    counts = ngram_equality(hypothesis, references, orders).sum(axis=-1)
+    allowed = counts.reshape(-1, *counts.shape[-2:]).max(axis=0)
+    earlier = jnp.tril(ngram_equality(hypothesis, hypothesis, orders), -1).sum(axis=-1)
+    return (earlier < allowed).sum(axis=-1).astype(float)

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from seqlab.contracts.reward import Reward, RewardContext
-from seqlab.metrics.rewards.ngrams import clipped_matches, ngram_equality, ngram_totals
+from seqlab.metrics.rewards.ngrams import clipped_matches, ngram_totals
 from seqlab.metrics.rewards.pairs import batched, best_reference
 from seqlab.metrics.rewards.units import Splitter, Units, same
 
@@ -29,7 +29,7 @@ def rouge2_reward(context: RewardContext) -> Reward:
 
     def f_measure(hypothesis: Units, reference: Units) -> Float[Array, ""]:
         bigrams = ngram_totals(hypothesis, 2)[1] + ngram_totals(reference, 2)[1]
-        return 2 * _matches(hypothesis, reference, 2)[1] / jnp.maximum(bigrams, 1)
+        return 2 * clipped_matches(hypothesis, reference, 2)[1] / jnp.maximum(bigrams, 1)
 
     return batched(Splitter.rouge_words(context), best_reference(f_measure))
 
@@ -38,13 +38,9 @@ def rouge2_recall_reward(context: RewardContext) -> Reward:
     """The recall of bigrams, which Ranzato et al. 2016 optimise. Longer outputs always help it."""
 
     def recall(hypothesis: Units, reference: Units) -> Float[Array, ""]:
-        return _matches(hypothesis, reference, 2)[1] / jnp.maximum(ngram_totals(reference, 2)[1], 1)
+        return clipped_matches(hypothesis, reference, 2)[1] / jnp.maximum(ngram_totals(reference, 2)[1], 1)
 
     return batched(Splitter.rouge_words(context), best_reference(recall))
-
-
-def _matches(hypothesis: Units, reference: Units, orders: int) -> Float[Array, " orders"]:
-    return clipped_matches(hypothesis, ngram_equality(hypothesis, reference, orders).sum(axis=-1)).astype(float)
 
 
 def _exact(hypothesis: Units, reference: Units) -> Float[Array, ""]:
@@ -63,4 +59,4 @@ def _iou(hypothesis: Units, reference: Units) -> Float[Array, ""]:
 
 def _gleu(hypothesis: Units, reference: Units) -> Float[Array, ""]:
     larger = jnp.maximum(ngram_totals(hypothesis, 4).sum(), ngram_totals(reference, 4).sum())
-    return _matches(hypothesis, reference, 4).sum() / jnp.maximum(larger, 1)
+    return clipped_matches(hypothesis, reference, 4).sum() / jnp.maximum(larger, 1)
