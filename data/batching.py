@@ -28,7 +28,7 @@ class Corpus:
         # A pair is as long as its longest reference, so that a reward sees every one of them whole.
         longest = np.maximum.reduceat(self.targets.lengths, self._first)
         self.lengths = np.stack([self.sources.lengths, longest], axis=1)[self._example]
-        self.empty = (self.lengths[:, 0] == 1) | (self.targets.lengths == 1)
+        self.empty = ((self.lengths[:, 0] == 1) & codec.task.conditional) | (self.targets.lengths == 1)
         self.too_long = ~self.empty & (self.lengths.max(axis=1) > max_length)
         self.kept = np.flatnonzero(~self.empty & ~self.too_long)
 

@@ -1,8 +1,9 @@
 """A run's way between text and tokens, which training and decoding share."""
 
 import dataclasses
+import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,8 @@ from seqlab.contracts.batch import EOS
 from seqlab.contracts.task import Example, Task
 from seqlab.data import vocabulary
 from seqlab.data.ragged import Ragged
-from seqlab.data.vocabulary import Vocabulary
+from seqlab.data.text import clean
+from seqlab.data.vocabulary import FOLDER, Vocabulary
 from seqlab.files import read_json, write_text
 
 LENGTH_SLACK = 10  # tokens that an output may have beyond its share of the source's length
@@ -24,25 +26,28 @@ class Codec:
     source: Vocabulary
     target: Vocabulary
     length_ratio: float = 2.0  # an output is cut at this many tokens per source token, plus the slack
+    prefix: str = ""
 
     @classmethod
     def learn(cls, task: Task, config: DataConfig, examples: Sequence[Example]) -> "Codec":
-        sources = [task.prepare_source(example.source) for example in examples]
-        targets = [reference for example in examples for reference in example.references]
+        sources = [_source_text(task, config.prefix, example.source) for example in examples]
+        targets = [task.prepare_target(reference) for example in examples for reference in example.references]
         if config.source_vocab == "shared":
-            shared = vocabulary.create(config.vocab, sources + targets, config.vocab_size)
-            return cls(task, shared, shared)
-        source = vocabulary.create(config.source_vocab, sources, config.vocab_size)
-        return cls(task, source, vocabulary.create(config.vocab, targets, config.vocab_size))
+            source = target = vocabulary.create(config.vocab, [*filter(None, sources), *targets], config.vocab_size)
+        else:
+            source = vocabulary.create(config.source_vocab, sources, config.vocab_size)
+            target = vocabulary.create(config.vocab, targets, config.vocab_size)
+        return cls(task, source, target, prefix=config.prefix)
 
     @classmethod
-    def load(cls, task: Task, folder: Path) -> "Codec":
-        facts = read_json(folder / "codec.json")
-        target = vocabulary.load(folder / "target")
-        source = target if facts["shared"] else vocabulary.load(folder / "source")
-        return cls(task, source, target, facts["length_ratio"])
+    def load(cls, task: Task, config: DataConfig, run: Path) -> "Codec":
+        facts = read_json(run / FOLDER / "codec.json")
+        target = vocabulary.load(run / FOLDER / "target")
+        source = target if facts["shared"] else vocabulary.load(run / FOLDER / "source")
+        return cls(task, source, target, facts["length_ratio"], config.prefix)
 
-    def save(self, folder: Path) -> None:
+    def save(self, run: Path) -> None:
+        folder = run / FOLDER
         self.target.save(folder / "target")
         if not self.sizes.shared:
             self.source.save(folder / "source")
@@ -54,18 +59,30 @@ class Codec:
         needed = np.quantile((target_lengths - LENGTH_SLACK) / source_lengths, 0.999)
         return dataclasses.replace(self, length_ratio=round(float(max(2 * usual, needed)), 2))
 
-    @property
+    @functools.cached_property
     def sizes(self) -> Vocabularies:
-        return Vocabularies(len(self.source.spellings), len(self.target.spellings), self.source is self.target)
+        source, target = tuple(self.source.spellings), tuple(self.target.spellings)
+        return Vocabularies(len(source), len(target), self.source is self.target, self.task.conditional, source, target)
 
     def encode_sources(self, lines: Sequence[str]) -> Ragged:
-        return _encode(self.source, [self.task.prepare_source(line) for line in lines])
+        return _encode(self.source, [_source_text(self.task, self.prefix, line) for line in lines])
 
     def encode_targets(self, lines: Sequence[str]) -> Ragged:
-        return _encode(self.target, lines)
+        return _encode(self.target, [self.task.prepare_target(line) for line in lines])
+
+    def decode(self, source: str, tokens: Iterable[int]) -> str:
+        return self.task.present(source, self.target.decode(tokens))
 
     def output_limits(self, source_lengths: np.ndarray) -> np.ndarray:
-        return np.ceil(self.length_ratio * source_lengths).astype(np.int32) + LENGTH_SLACK
+        """A language model was fitted on sources of EOS alone. Its prompt comes on top."""
+        share = self.length_ratio * source_lengths if self.task.conditional else self.length_ratio + source_lengths
+        return np.ceil(share).astype(np.int32) + LENGTH_SLACK
+
+
+def _source_text(task: Task, prefix: str, line: str) -> str:
+    """A line that is blank, or has the prefix already, does not get it."""
+    text, prefix = task.prepare_source(line), prefix and clean(prefix)
+    return f"{prefix} {text}" if text and prefix and not text.startswith(f"{prefix} ") else text
 
 
 def _encode(words: Vocabulary, lines: Sequence[str], chunk: int = 10_000) -> Ragged:

@@ -1,34 +1,40 @@
-"""Parallel text, from line-aligned files or from tensorflow-datasets."""
+"""Text with one or more sides, from line-aligned files or from tensorflow-datasets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from seqlab.config.schema import DataConfig
 from seqlab.contracts.task import Example
-from seqlab.data.text import OPENERS, clean, read_aligned
+from seqlab.data.text import OPENERS, Records, clean, read_aligned
 from seqlab.errors import UserError
 
 _SPLIT_NAMES = {"train": ("train",), "valid": ("valid", "validation", "val", "dev"), "test": ("test",)}
 
 
 def read_parallel(config: DataConfig, split: str) -> list[Example]:
-    for name in ("path", "source", "target"):
-        if not getattr(config, name):
-            raise UserError(f"--data.{name} is missing, as in --data.path=DIR --data.source=de --data.target=en.")
-    if config.path.startswith("tfds:"):
-        return _read_tfds(config.path.removeprefix("tfds:"), config.source, config.target, split)
-    folder = Path(config.path)
-    if not folder.is_dir():
+    return _examples(read_sides(config.path, split, source=config.source, target=config.target))
+
+
+def read_examples(source: Path, references: Sequence[Path], records: Records | None = None) -> list[Example]:
+    """`records` finds the references in their files' lines."""
+    return _examples(read_aligned([source, *references], records))
+
+
+def read_sides(path: str, split: str, **sides: str) -> list[list[str]]:
+    """The lines of each side: a file suffix or a TFDS feature, given under the name of its flag."""
+    for flag, value in {"path": path, **sides}.items():
+        if not value:
+            usual = " --data.source=de" * ("source" in sides)
+            raise UserError(f"--data.{flag} is missing, as in --data.path=DIR{usual} --data.target=en.")
+    if path.startswith("tfds:"):
+        return _read_tfds(path.removeprefix("tfds:"), split, sides)
+    return read_aligned([find_file(path, split, side) for side in sides.values()])
+
+
+def find_file(folder: str, split: str, side: str) -> Path:
+    if not Path(folder).is_dir():
         raise UserError(f"--data.path={folder} is not a folder.")
-    return read_examples(_find(folder, split, config.source), [_find(folder, split, config.target)])
-
-
-def read_examples(source: Path, references: Sequence[Path]) -> list[Example]:
-    return [Example(first, tuple(rest)) for first, *rest in zip(*read_aligned([source, *references]), strict=True)]
-
-
-def _find(folder: Path, split: str, side: str) -> Path:
-    candidates = [folder / f"{name}.{side}{suffix}" for name in _SPLIT_NAMES[split] for suffix in OPENERS]
+    candidates = [Path(folder, f"{name}.{side}{suffix}") for name in _SPLIT_NAMES[split] for suffix in OPENERS]
     found = [path for path in candidates if path.exists()]
     if not found:
         raise UserError(f"{candidates[0]} is missing (as plain text, .gz or .xz).")
@@ -37,7 +43,11 @@ def _find(folder: Path, split: str, side: str) -> Path:
     return found[0]
 
 
-def _read_tfds(name: str, source: str, target: str, split: str) -> list[Example]:
+def _examples(columns: Iterable[Sequence[str]]) -> list[Example]:
+    return [Example(first, tuple(rest)) for first, *rest in zip(*columns, strict=True)]
+
+
+def _read_tfds(name: str, split: str, sides: Mapping[str, str]) -> list[list[str]]:
     """Downloads and prepares the data set on first use, under $TFDS_DATA_DIR."""
     import tensorflow_datasets as tfds
 
@@ -50,7 +60,8 @@ def _read_tfds(name: str, source: str, target: str, split: str) -> list[Example]
     if not found:
         raise UserError(f"--data.path=tfds:{name} has no {split} split, only {', '.join(splits)}.")
     features = list(found[0].dataset_info.features.keys())
-    for flag, feature in (("source", source), ("target", target)):
+    for flag, feature in sides.items():
         if feature not in features:
             raise UserError(f"--data.{flag}={feature} is not a feature of {name}, which has {', '.join(features)}.")
-    return [Example(clean(row[source].decode()), (clean(row[target].decode()),)) for row in found[0]]
+    rows = [[clean(row[feature].decode()) for feature in sides.values()] for row in found[0]]
+    return [[row[index] for row in rows] for index in range(len(sides))]

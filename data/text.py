@@ -10,6 +10,7 @@ from typing import Any
 
 from seqlab.errors import UserError
 
+Records = Callable[[Iterable[str], str], Iterable[str]]  # as `Task.records`
 OPENERS: dict[str, Callable[..., Any]] = {"": open, ".gz": gzip.open, ".xz": lzma.open}
 
 
@@ -42,9 +43,14 @@ def stream_lines(path: Path) -> Iterator[str]:
         raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def read_aligned(paths: Sequence[Path]) -> list[list[str]]:
-    """The lines of each file, which must be equally many. Blank lines past the end of the shortest do not count."""
+def read_aligned(paths: Sequence[Path], records: Records | None = None) -> list[list[str]]:
+    """The lines of each file, which must be equally many. Blank lines past the end of the shortest do not count.
+
+    `records` regroups the lines of every file but the first.
+    """
     columns = [list(stream_lines(path)) for path in paths]
+    if records:
+        columns[1:] = [list(records(lines, str(path))) for path, lines in zip(paths[1:], columns[1:], strict=True)]
     shortest = min(range(len(paths)), key=lambda index: len(columns[index]))
     count = len(columns[shortest])
     for path, lines in zip(paths, columns, strict=True):

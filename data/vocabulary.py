@@ -9,11 +9,13 @@ from typing import Protocol
 
 import sentencepiece
 
-from seqlab.contracts.batch import FIRST_ORDINARY, UNK
+from seqlab.config import published
+from seqlab.contracts.batch import EOS, FIRST_ORDINARY, PAD, UNK
 from seqlab.data.text import stream_lines
 from seqlab.errors import UserError
 from seqlab.files import read_json, write_bytes, write_text
 
+FOLDER = "vocabulary"  # in a run
 UNKNOWN_TEXT = "<unk>"
 _MOST_LINES_TO_LEARN_FROM = 1_000_000  # SentencePiece holds them all in memory
 
@@ -49,7 +51,7 @@ class Symbols:
         return [[self._ids.get(symbol, UNK) for symbol in _split(line, self.unit)] for line in lines]
 
     def decode(self, tokens: Iterable[int]) -> str:
-        return " ".join("".join(self.spellings[token] for token in tokens).split())
+        return _spell_out(self.spellings, tokens)
 
     def save(self, stem: Path) -> None:
         write_text(stem.with_suffix(".json"), json.dumps({"unit": self.unit, "symbols": self.symbols}))
@@ -113,15 +115,50 @@ class Subwords:
         return text.replace("▁", " ")
 
 
+class PublishedSubwords:
+    """The tokenizer.json of a published model, which numbers its special tokens as we do."""
+
+    def __init__(self, path: Path) -> None:
+        from tokenizers import Tokenizer
+
+        self._text = path.read_bytes()
+        try:
+            self._tokenizer = tokenizer = Tokenizer.from_str(self._text.decode())
+        except Exception as error:  # the library raises nothing narrower
+            raise UserError(f"{path} is not a tokenizer: {error}") from None
+        # The file keeps whatever settings it was last used with.
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        pieces = [tokenizer.id_to_token(token) or "" for token in range(tokenizer.get_vocab_size())]
+        if pieces[:FIRST_ORDINARY] != ["<pad>", "</s>", UNKNOWN_TEXT]:
+            raise UserError(f"{path} does not start with <pad>, </s> and <unk>, as T5's tokenizer does.")
+        self.spellings = ["", "", *(piece.replace("▁", " ") for piece in pieces[UNK:])]
+
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        # The text "</s>" in a line must not end it.
+        encoded = self._tokenizer.encode_batch_fast(list(lines), add_special_tokens=False)
+        return [[UNK if token in (PAD, EOS) else token for token in one.ids] for one in encoded]
+
+    def decode(self, tokens: Iterable[int]) -> str:
+        return _spell_out(self.spellings, tokens)
+
+    def save(self, stem: Path) -> None:
+        write_bytes(stem.with_suffix(".tokenizer"), self._text)
+
+
 def create(choice: str, lines: Sequence[str], size: int) -> Vocabulary:
-    """`choice` is the value of --data.vocab: a kind to learn from `lines`, or the user's own file."""
+    """`choice` is the value of --data.vocab: a kind to learn from `lines`, the user's own file, a run or a model."""
     if choice in ("bpe", "unigram"):
         return Subwords.learn(choice, lines, size)
     if choice in ("word", "char"):
         return Symbols.learn(choice, lines, size)
+    if published.is_published(choice):
+        return _read_published(choice)
     path = Path(choice).expanduser()
+    if (path / FOLDER).is_dir():
+        return load(path / FOLDER / "target")
     if not path.is_file():
-        raise UserError(f"The vocabulary {choice} is neither a file nor one of bpe, unigram, word and char.")
+        raise UserError(f"The vocabulary {choice} is not a file, a run, or one of bpe, unigram, word and char.")
     if path.suffix == ".model":
         return _read_sentencepiece(path)
     # A word a line. What follows it, usually a count, is ignored.
@@ -135,6 +172,8 @@ def create(choice: str, lines: Sequence[str], size: int) -> Vocabulary:
 def load(stem: Path) -> Vocabulary:
     if stem.with_suffix(".model").exists():
         return _read_sentencepiece(stem.with_suffix(".model"))
+    if stem.with_suffix(".tokenizer").exists():
+        return PublishedSubwords(stem.with_suffix(".tokenizer"))
     return Symbols(**read_json(stem.with_suffix(".json")))
 
 
@@ -145,6 +184,19 @@ def _read_sentencepiece(path: Path) -> Subwords:
     except (RuntimeError, ValueError):
         raise UserError(f"{path} is not a SentencePiece model.") from None
     return vocabulary
+
+
+def _read_published(name: str) -> Vocabulary:
+    folder = published.fetch(name, "tokenizer.json", "spiece.model")
+    if (folder / "tokenizer.json").exists():
+        return PublishedSubwords(folder / "tokenizer.json")
+    if (folder / "spiece.model").exists():
+        return _read_sentencepiece(folder / "spiece.model")
+    raise UserError(f"{name} has neither tokenizer.json nor spiece.model. Save its tokenizer there too.")
+
+
+def _spell_out(spellings: Sequence[str], tokens: Iterable[int]) -> str:
+    return " ".join("".join(spellings[token] for token in tokens).split())
 
 
 def _split(line: str, unit: str) -> Sequence[str]:

@@ -1,14 +1,11 @@
 """Each objective's flags and defaults. Kept apart from the estimators so that `--help` need not import JAX."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
-from seqlab.config.options import option
+from seqlab.config.options import Settings, option
 from seqlab.config.schema import Config, LossConfig
 from seqlab.errors import UserError
-
-Settings = Mapping[str, Any]
 
 
 @dataclass(frozen=True)

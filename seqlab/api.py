@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from seqlab.config import saved
 from seqlab.config.commands import CompareArguments, DiagnoseArguments, LoadArguments, TrainArguments
-from seqlab.config.options import options_of, take
-from seqlab.config.resolve import Settings, for_diagnosis, for_new_run, for_resumed_run, matches, vouched
+from seqlab.config.options import Settings, options_of, take
+from seqlab.config.resolve import for_diagnosis, for_new_run, for_resumed_run, matches, vouched
 from seqlab.config.schema import Choices, ScoreConfig
 from seqlab.data.text import clean
 from seqlab.errors import UserError, did_you_mean
@@ -39,7 +39,7 @@ def train(config: Settings) -> dict[str, Any]:
 
 
 def load(workdir: str | Path, config: Settings | None = None) -> Run:
-    """Loads a run. `config` may hold "checkpoint" and "ensemble", and change the data, decoding and scoring."""
+    """Loads a run. `config` may hold "checkpoint", "ensemble" and "lm", and change the data, decoding and scoring."""
     arguments, given = take(LoadArguments, config or {})
     for name in given:
         if not matches(name, RUN_FLAGS):
@@ -47,10 +47,14 @@ def load(workdir: str | Path, config: Settings | None = None) -> Run:
 
     from seqlab.run import Run
 
-    # A partner needs from the flags only the user's word for a plug-in that it names too.
-    partners = [Path(name).expanduser() for name in arguments.ensemble]
-    loaded = [Run(partner, arguments.checkpoint, vouched(given, partner)) for partner in partners]
-    return Run(Path(workdir).expanduser(), arguments.checkpoint, given, loaded)
+    def helper(name: str, checkpoint: str) -> Run:
+        # It needs from the flags only the user's word for a plug-in that it names too.
+        folder = Path(name).expanduser()
+        return Run(folder, checkpoint, vouched(given, folder))
+
+    partners = [helper(name, arguments.checkpoint) for name in arguments.ensemble]
+    lm = helper(arguments.lm, "best") if arguments.lm else None
+    return Run(Path(workdir).expanduser(), arguments.checkpoint, given, partners, lm)
 
 
 def diagnose(workdir: str | Path, config: Settings | None = None) -> dict[str, Any]:
@@ -92,4 +96,4 @@ def score(
     from seqlab.metrics import scoring
 
     several = [[clean(text) for text in ([given] if isinstance(given, str) else given)] for given in references]
-    return scoring.score([clean(text) for text in hypotheses], several, names, options)
+    return scoring.score({"texts": [clean(text) for text in hypotheses]}, several, names, options)

@@ -8,10 +8,18 @@ from seqlab.errors import UserError, did_you_mean
 TASKS = {
     "g2p": "seqlab.data.tasks.g2p:GraphemeToPhoneme",
     "translation": "seqlab.data.tasks.translation:Translation",
+    "summarization": "seqlab.data.tasks.summarization:Summarization",
+    "parsing": "seqlab.data.tasks.parsing:Parsing",
+    "lm": "seqlab.data.tasks.lm:LanguageModelling",
 }
 MODELS = {
     "lstm": "seqlab.models.configs:LSTMConfig",
+    "mixer_rnn": "seqlab.models.configs:MixerRNNConfig",
+    "gnmt": "seqlab.models.configs:GNMTConfig",
+    "convs2s": "seqlab.models.configs:ConvS2SConfig",
+    "bytenet": "seqlab.models.configs:ByteNetConfig",
     "transformer": "seqlab.models.configs:TransformerConfig",
+    "t5": "seqlab.models.configs:T5Config",
 }
 LOSSES = {
     "xent": "seqlab.losses.configs:XentConfig",
@@ -36,6 +44,7 @@ REWARDS = {
     "rouge2": "seqlab.metrics.rewards.overlap:rouge2_reward",
     "rouge2_recall": "seqlab.metrics.rewards.overlap:rouge2_recall_reward",
     "cider": "seqlab.metrics.rewards.cider:cider_reward",
+    "bracket_f1": "seqlab.metrics.rewards.brackets:bracket_f1_reward",
 }
 METRICS = {
     "bleu": "seqlab.metrics.sacre:Bleu",
@@ -53,11 +62,17 @@ METRICS = {
     "rouge_coco": "seqlab.metrics.coco:CocoRouge",
     "cider": "seqlab.metrics.coco:Cider",
     "meteor": "seqlab.metrics.coco:Meteor",
+    "bracket_f1": "seqlab.metrics.brackets:BracketF1",
+    "perplexity": "seqlab.metrics.likelihood:Perplexity",
+    "bpc": "seqlab.metrics.likelihood:BitsPerCharacter",
 }
 CONSTRAINTS = {
     "permutation": "seqlab.decoding.constraints:Permutation",
     "subsequence": "seqlab.decoding.constraints:Subsequence",
+    "continuation": "seqlab.decoding.constraints:Continuation",
+    "tree": "seqlab.decoding.constraints:WellFormedTree",
 }
+PUBLISHED = {"t5": "t5"}  # from a published model_type to the model that takes its weights
 TABLES: dict[str, str] = {}
 
 # The flags that name a component, and may instead give the import path of the user's own.

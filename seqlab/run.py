@@ -1,26 +1,29 @@
 """A trained run, loaded: decode with it, evaluate it, compare it with others."""
 
+import dataclasses
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 from typing import Any
 
-from seqlab.config.resolve import Settings, component, for_trained_run
+from seqlab.config.options import Settings
+from seqlab.config.resolve import component, for_trained_run
 from seqlab.config.schema import Config, DecodeConfig
 from seqlab.contracts.model import Model
 from seqlab.contracts.task import Example
 from seqlab.data.codec import Codec
-from seqlab.data.text import clean
-from seqlab.decoding.decoder import Decoder, Output, require_probabilities
+from seqlab.data.parallel import read_examples
+from seqlab.data.text import clean, stream_lines
+from seqlab.decoding.decoder import AttentionMap, Decoder, Output, require_probabilities
 from seqlab.decoding.search import Member
 from seqlab.errors import UserError
 from seqlab.files import write_text
-from seqlab.metrics.scoring import create_metric, paired_p_value, score
+from seqlab.metrics.scoring import Outputs, create_metric, gather, paired_p_value, score
 from seqlab.report.console import say
 from seqlab.training import devices
 from seqlab.training.checkpoints import Checkpoints
-from seqlab.training.setup import VOCABULARY_FOLDER, read_split, reward_context, rule_at
+from seqlab.training.setup import check_metrics, read_split, reward_context, rule_at
 
 _BATCHES_AT_A_TIME = 64  # lines are sorted by length within this many batches
 
@@ -28,15 +31,17 @@ _BATCHES_AT_A_TIME = 64  # lines are sorted by length within this many batches
 class Run:
     """What `seqlab.load` returns. Methods take the `--decode.*` flags as keywords: `beam_size=10`."""
 
-    def __init__(self, workdir: Path, checkpoint: str, given: Settings, partners: Sequence["Run"] = ()) -> None:
-        """`partners` are other runs to ensemble with."""
-        self.workdir, self._given = workdir, given
+    def __init__(
+        self, workdir: Path, checkpoint: str, given: Settings, partners: Sequence["Run"] = (), lm: "Run | None" = None
+    ) -> None:
+        """`partners` are other runs to ensemble with, and `lm` is a language model for the beam search."""
+        self.workdir, self._given, self._lm = workdir, given, lm
         self.config = config = for_trained_run(given, workdir)
         devices.start()
         checkpoints, dtype = Checkpoints(workdir), devices.compute_dtype(config.train.precision)
         self.step = checkpoints.find(checkpoint)
         weights = checkpoints.restore_weights(self.step)
-        self.codec = Codec.load(component("task", config.choices.task)(), workdir / VOCABULARY_FOLDER)
+        self.codec = Codec.load(component("task", config.choices.task)(), config.data, workdir)
         model = Model(weights["params"], config.model.build(self.codec.sizes, dtype), dtype)
         self.members = [Member(model, weights.get("decoding"), rule_at(config, self.step))]
         self._decoder = Decoder(self.codec, reward_context(config, self.codec))
@@ -45,6 +50,7 @@ class Run:
                 raise UserError(f"{partner.workdir} and {workdir} have different vocabularies, so cannot be ensembled.")
             self.members += partner.members
             require_probabilities(self.members, "--ensemble")
+        self._check_language_model(config, given)
 
     def decode(self, lines: Iterable[str], **options: Any) -> list[str]:
         """The best output for each line."""
@@ -54,13 +60,21 @@ class Run:
         """The `n_best` outputs for each line, with their scores. Reads and yields as it goes, in bounded memory."""
         if isinstance(lines, str):
             raise UserError("Pass a list of lines, not one string.")
-        config, remaining, done, cut = self._with(options), map(clean, lines), 0, 0
-        while chunk := list(islice(remaining, _BATCHES_AT_A_TIME * config.decode.batch_size)):
-            found = self._decoder.decode(self.members, chunk, config.decode, config.choices.seed, first=done)
-            done, cut = done + len(chunk), cut + sum(not outputs[0].complete for outputs in found)
-            yield from found
-        if cut:
-            say(f"{cut:,} of {done:,} outputs were cut at the length limit; --decode.max_length changes it.")
+        return self._search(map(clean, lines), self._with(options))
+
+    def sample(self, count: int, **options: Any) -> list[str]:
+        """Lines that a language model draws, from no prompt."""
+        if self.codec.task.conditional:
+            raise UserError(f"{self.workdir} needs an input. Use `seqlab decode --decode.method=sample`.")
+        config = self._with({**options, "method": "sample", "n_best": 1})
+        return [outputs[0].text for outputs in self._search(repeat("", count), config, blank_too=True)]
+
+    def attention(self, line: str, output: str) -> dict[str, AttentionMap]:
+        """The model's attention as it writes `output`, under "source", "encoder" and "decoder" where it has them."""
+        maps = self._decoder.attention(self.members[0], clean(line), clean(output))
+        if not maps:
+            raise UserError(f"The model in {self.workdir} has no attention to show.")
+        return maps
 
     def log_probs(self, lines: Sequence[str], outputs: Sequence[str]) -> list[float]:
         """The log-probability of each output given its line, in nats, EOS included."""
@@ -72,23 +86,75 @@ class Run:
     def examples(self, split: str) -> list[Example]:
         return read_split(self.codec.task, self.config, split)
 
+    def read(self, inputs: Path, references: Sequence[Path]) -> list[Example]:
+        """Examples from new files. A language model is scored on its input, and takes no references."""
+        if self.codec.task.conditional != bool(references):
+            problem = "has no effect on a language model, which is scored on --input" if references else "is missing"
+            raise UserError(f"--references {problem}.")
+        if not references:
+            return [Example("", (line,)) for line in stream_lines(inputs) if line]
+        return read_examples(inputs, references, self.codec.task.records)
+
+    def outputs(self, examples: Sequence[Example], config: Config, **options: Any) -> Outputs:
+        """What the metrics of `config` read."""
+        check_metrics(dataclasses.replace(config, loss=self.config.loss), self.codec.task)
+        sources = [example.source for example in examples]
+        return gather(
+            config.choices.metric,
+            config.score,
+            texts=lambda: self.decode(sources, **options),
+            log_probs=lambda: self.log_probs(sources, [example.references[0] for example in examples]),
+        )
+
     def evaluate(
         self, split: str = "test", examples: Sequence[Example] | None = None, output: Path | None = None, **options: Any
     ) -> dict[str, Any]:
-        """Scores a split, or `examples` under that name. The hypotheses are saved in the run, or to `output`."""
+        """Scores a split, or `examples` under that name. The hypotheses are saved in the run, or to `output`.
+
+        If no metric needs any, each reference's log-probability is saved in their place.
+        """
         examples = self.examples(split) if examples is None else examples
-        hypotheses = self.decode([example.source for example in examples], **options)
-        scores = score(hypotheses, [e.references for e in examples], self.config.choices.metric, self.config.score)
-        text = "".join(line + "\n" for line in hypotheses)
+        outputs = self.outputs(examples, self.config, **options)
+        scores = score(outputs, [e.references for e in examples], self.config.choices.metric, self.config.score)
+        text = "".join(f"{line}\n" for line in outputs.get("texts") or outputs["log_probs"])
+        method = _describe(self._with(options).decode) if "texts" in outputs else "logp"
         # The checksum keeps other data or other settings from replacing this file.
-        name = f"{split}-step{self.step}-{_describe(self._with(options).decode)}-{zlib.crc32(text.encode()):08x}.txt"
+        name = f"{split}-step{self.step}-{method}-{zlib.crc32(text.encode()):08x}.txt"
         path = Path(output or self.workdir / "hypotheses" / name)
         write_text(path, text)
         return {**scores, "step": self.step, "examples": len(examples), "hypotheses": str(path)}
 
     def _with(self, options: Settings) -> Config:
         given = {f"decode.{name}": value for name, value in options.items()}
-        return for_trained_run({**self._given, **given}, self.workdir) if given else self.config
+        config = for_trained_run({**self._given, **given}, self.workdir) if given else self.config
+        self._check_language_model(config, given)
+        return config
+
+    def _search(self, lines: Iterator[str], config: Config, blank_too: bool = False) -> Iterator[list[Output]]:
+        options, done, cut = config.decode, 0, 0
+        fusing, rescoring = (self._lm if options.lm_mode == mode else None for mode in ("fuse", "rescore"))
+        wanted = dataclasses.replace(options, n_best=options.beam_size) if rescoring else options
+        while chunk := list(islice(lines, _BATCHES_AT_A_TIME * options.batch_size)):
+            guide = fusing.members[0] if fusing else None
+            found = self._decoder.decode(self.members, chunk, wanted, config.choices.seed, done, guide, blank_too)
+            found = _rescored(found, rescoring, options) if rescoring else found
+            done, cut = done + len(chunk), cut + sum(not outputs[0].complete for outputs in found)
+            yield from found
+        if cut:
+            say(f"{cut:,} of {done:,} outputs were cut at the length limit; --decode.max_length changes it.")
+
+    def _check_language_model(self, config: Config, given: Settings) -> None:
+        if self._lm is None:
+            for name in {"decode.lm_mode", "decode.lm_weight"} & given.keys():
+                raise UserError(f"--{name} has no effect without --lm.")
+        elif self._lm.codec.task.conditional:
+            raise UserError(f"--lm={self._lm.workdir} is not a language model. Train one with --task=lm.")
+        elif config.decode.method != "beam":
+            raise UserError(f"--lm needs --decode.method=beam, not {config.decode.method}.")
+        elif config.decode.lm_mode == "fuse" and self._lm.codec.target.spellings != self.codec.target.spellings:
+            raise UserError(
+                f"To be fused, --lm needs this run's vocabulary. Train it with --data.vocab={self.workdir}."
+            )
 
 
 def compare(runs: Sequence[Run], split: str) -> list[dict[str, Any]]:
@@ -99,17 +165,26 @@ def compare(runs: Sequence[Run], split: str) -> list[dict[str, Any]]:
             raise UserError(
                 f"{run.workdir} and {runs[0].workdir} have different {split} data. Choose with --data.path."
             )
-    sources, references = zip(*examples, strict=True)
-    outputs = [run.decode(sources) for run in runs]
+    references = [example.references for example in examples]
+    outputs = [run.outputs(examples, config) for run in runs]
     metric = create_metric(config.choices.metric[0], config.score)
+    baseline = outputs[0][metric.reads]
     return [
         {
             **{"run": str(run.workdir), "step": run.step, "metrics": list(config.choices.metric)},
-            **score(hypotheses, references, config.choices.metric, config.score),
-            "p_value": paired_p_value(metric, outputs[0], hypotheses, references) if index else None,
+            **score(own, references, config.choices.metric, config.score),
+            "p_value": paired_p_value(metric, baseline, own[metric.reads], references) if index else None,
         }
-        for index, (run, hypotheses) in enumerate(zip(runs, outputs, strict=True))
+        for index, (run, own) in enumerate(zip(runs, outputs, strict=True))
     ]
+
+
+def _rescored(found: list[list[Output]], lm: Run, options: DecodeConfig) -> list[list[Output]]:
+    """Adds the language model's opinion of each text to its score, and keeps the best."""
+    texts = [output.text for outputs in found for output in outputs]
+    log_probs = iter(lm.log_probs([""] * len(texts), texts))
+    scored = ([o._replace(score=o.score + options.lm_weight * next(log_probs)) for o in outputs] for outputs in found)
+    return [sorted(outputs, key=lambda output: -output.score)[: options.n_best] for outputs in scored]
 
 
 def _spellings(codec: Codec) -> tuple[list[str], list[str]]:

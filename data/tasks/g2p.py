@@ -8,10 +8,10 @@ import functools
 import hashlib
 import importlib.metadata
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
+from seqlab.config.options import Settings
 from seqlab.config.schema import DataConfig
 from seqlab.contracts.task import Example, Task
 
@@ -19,7 +19,7 @@ _NO_STRESS = str.maketrans("", "", "012")
 
 
 class GraphemeToPhoneme(Task):
-    defaults: ClassVar[Mapping[str, Any]] = {
+    defaults: ClassVar[Settings] = {
         **{"model": "lstm", "reward": "edit_distance", "metric": ("per", "exact")},
         **{"data.vocab": "word", "data.source_vocab": "char", "score.tokenize": "none", "decode.length_penalty": 0.0},
         **{"train.steps": 3800, "train.batch_tokens": 800, "train.buckets": 5, "train.weight_decay": 0.1},

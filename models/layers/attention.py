@@ -30,9 +30,11 @@ def attend(
     keys: Float[Array, "... S D"],
     values: Float[Array, "... S D"],
     mask: Bool[Array, "... T S"],
+    bias: Float[Array, "... T S"] | None = None,
 ) -> tuple[Float[Array, "... T D"], Float[Array, "... T S"]]:
-    """softmax(QKᵀ / √D) V, and the weights."""
-    weights = masked_softmax(jnp.einsum("...td,...sd->...ts", queries * queries.shape[-1] ** -0.5, keys), mask)
+    """softmax(QKᵀ / √D + bias) V, and the weights."""
+    scores = jnp.einsum("...td,...sd->...ts", queries * queries.shape[-1] ** -0.5, keys)
+    weights = masked_softmax(scores if bias is None else scores + bias, mask)
     return weights @ values, weights
 
 
@@ -54,6 +56,7 @@ def attend_cached(
     cache: Cache,
     position: Int[Array, ""],
     ancestors: Int[Array, "B K T"] | None,
+    bias: Float[Array, "H 1 T"] | None = None,
 ) -> tuple[Float[Array, "B H K D"], Cache]:
     """Writes one position and attends over all up to it.
 
@@ -66,9 +69,11 @@ def attend_cached(
             lambda x, new: dynamic_update_index_in_dim(x, new, position, 3), cache, Cache(keys, values)
         )
         written = jnp.arange(cache.keys.shape[3]) <= position
-        return attend(queries[..., None, :], cache.keys, cache.values, written)[0][..., 0, :], cache
+        bias = None if bias is None else bias[:, None]
+        return attend(queries[..., None, :], cache.keys, cache.values, written, bias)[0][..., 0, :], cache
     batch, width, length = ancestors.shape
     start = position * width
     cache = jax.tree.map(lambda x, new: dynamic_update_slice_in_dim(x, new, start, 2), cache, Cache(keys, values))
     on_path = (ancestors[..., None] == jnp.arange(width)) & (jnp.arange(length)[:, None] <= position)  # [B, K, T, slot]
-    return attend(queries, cache.keys, cache.values, on_path.reshape(batch, 1, width, length * width))[0], cache
+    bias = None if bias is None else jnp.repeat(bias, width, axis=-1)
+    return attend(queries, cache.keys, cache.values, on_path.reshape(batch, 1, width, length * width), bias)[0], cache

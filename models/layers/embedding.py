@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 from jaxtyping import Array, Float, Int
 
@@ -11,17 +12,23 @@ from seqlab.contracts.model import wide
 
 
 class Embedding(nn.Module):
-    """A table whose rows have unit norm on average. Look-ups are scaled by √width, to unit variance."""
+    """A table whose rows have unit norm on average. Look-ups are scaled by √width, to unit variance.
+
+    Given a `deviation`, the table starts with that, and look-ups are not scaled. Ids past the end read the last row.
+    """
 
     size: int
     width: int
     dtype: Any
+    deviation: float | None = None
 
     def setup(self) -> None:
-        self.table = self.param("table", nn.initializers.normal(self.width**-0.5), (self.size, self.width))
+        start = nn.initializers.normal(self.deviation or self.width**-0.5)
+        self.table = self.param("table", start, (self.size, self.width))
 
     def __call__(self, tokens: Int[Array, "..."]) -> Float[Array, "... D"]:
-        return jnp.take(self.table, tokens, axis=0, mode="clip").astype(self.dtype) * self.width**0.5
+        rows = jnp.take(self.table, tokens, axis=0, mode="clip").astype(self.dtype)
+        return rows if self.deviation else rows * self.width**0.5
 
     def scores(self, features: Float[Array, "... D"]) -> Float[Array, "... V"]:
         table = self.table.astype(self.dtype)
@@ -36,10 +43,12 @@ class Embeddings(NamedTuple):
     output: Embedding
 
     @classmethod
-    def create(cls, vocabularies: Vocabularies, width: int, tied: bool, dtype: Any) -> "Embeddings":
-        target = Embedding(vocabularies.target_size, width, dtype)
-        source = target if tied and vocabularies.shared else Embedding(vocabularies.source_size, width, dtype)
-        return cls(source, target, target if tied else Embedding(vocabularies.target_size, width, dtype))
+    def create(
+        cls, vocabularies: Vocabularies, width: int, tied: bool, dtype: Any, deviation: float | None = None
+    ) -> "Embeddings":
+        sizes = vocabularies.source_size, vocabularies.target_size, vocabularies.target_size
+        source, target, output = (Embedding(size, width, dtype, deviation) for size in sizes)
+        return cls(target if tied and vocabularies.shared else source, target, target if tied else output)
 
 
 def sinusoids(positions: Int[Array, "..."], width: int, dtype: Any) -> Float[Array, "... width"]:
@@ -47,3 +56,27 @@ def sinusoids(positions: Int[Array, "..."], width: int, dtype: Any) -> Float[Arr
     frequencies = 10000.0 ** -(jnp.arange(0, width, 2, dtype=wide(dtype)) / width)
     angles = positions[..., None] * frequencies
     return jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=-1).astype(dtype)
+
+
+class RelativeBias(nn.Module):
+    """T5's positions: a score for each head and class of distance. Near distances have a class each; far ones share
+    classes that widen geometrically up to `reach`. Unless it is causal, half of the classes are for later keys."""
+
+    heads: int
+    buckets: int
+    reach: int
+    dtype: Any
+    causal: bool = False
+
+    @nn.compact
+    def __call__(self, queries: Int[Array, " T"], keys: int) -> Float[Array, "H T keys"]:
+        # Look-ups are scaled up, so that Adam can move a score by several units in a short run.
+        table = Embedding(self.buckets, self.heads, self.dtype, name="scores")
+        classes = self.buckets if self.causal else self.buckets // 2
+        near, distances = classes // 2, np.arange(self.reach + 1)
+        widening = np.log(np.maximum(distances, near) / near) / np.log(self.reach / near)
+        far = near + np.floor(widening * (classes - near) + 1e-9).astype(int)
+        by_distance = jnp.asarray(np.where(distances < near, distances, np.minimum(far, classes - 1)))
+        ahead = jnp.arange(keys) - queries[:, None]
+        chosen = jnp.take(by_distance, jnp.abs(ahead), mode="clip") + (0 if self.causal else classes * (ahead > 0))
+        return jnp.moveaxis(table(chosen), -1, 0)

@@ -1,6 +1,6 @@
 """Joins any encoder to any decoder as one stepwise model."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from flax import linen as nn
@@ -17,6 +17,24 @@ class Encoded(NamedTuple):
 
     states: Float[Array, "B S D"]
     mask: Bool[Array, "B S"]
+    keys: Float[Array, "B S D"] | None = None  # what queries are compared with, if the encoder makes that too
+
+
+class NoSource(nn.Module):
+    """The encoder of a language model. A decoder that is given no positions leaves its attention out."""
+
+    dtype: Any
+
+    def __call__(self, source: Source, keys: Key[Array, " B"] | None) -> Encoded:
+        rows = len(source["text"].lengths)
+        return Encoded(jnp.zeros((rows, 0, 0), self.dtype), jnp.zeros((rows, 0), bool))
+
+
+def read_text(source: Source, keys: Key[Array, " B"] | None) -> tuple[Int[Array, "B S"], Bool[Array, "B S"], Seeds]:
+    """The tokens, which of them are real, and their seeds for dropout."""
+    tokens, lengths = source["text"]
+    positions = jnp.arange(tokens.shape[1])
+    return tokens, positions < lengths[:, None], position_seeds(keys, positions)
 
 
 class Decoded(NamedTuple):

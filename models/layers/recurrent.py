@@ -5,12 +5,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PyTree
 
 
 class LSTMState(NamedTuple):
     hidden: Float[Array, "... D"]
     cell: Float[Array, "... D"]
+
+
+def time_first(tree: PyTree) -> PyTree:
+    """Turns [B, S, ...] into the [S, B, ...] that a scan reads, or back."""
+    return jax.tree.map(lambda x: x.swapaxes(0, 1), tree)
 
 
 def lstm_update(gates: Float[Array, "... 4D"], cell: Float[Array, "... D"]) -> LSTMState:

@@ -1,7 +1,9 @@
 """Each command: calls the Python API, prints for people, and returns what --json prints."""
 
 import dataclasses
+import itertools
 import sys
+import zlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,16 +14,19 @@ from seqlab.config.commands import (
     DecodeArguments,
     DiagnoseArguments,
     EvaluateArguments,
+    LoadArguments,
     NoArguments,
+    SampleArguments,
     ScoreArguments,
     TrainArguments,
 )
 from seqlab.config.options import options_of, take
-from seqlab.config.schema import Choices, Config, prefix_of
+from seqlab.config.schema import Choices, Config, ScoreConfig, prefix_of
 from seqlab.contracts.task import Example
 from seqlab.data.parallel import read_examples
 from seqlab.data.text import decode_lines, stream_lines
 from seqlab.errors import UserError
+from seqlab.files import write_text
 from seqlab.report.console import say
 from seqlab.report.diagnosis import print_diagnosis
 from seqlab.report.scores import print_comparison, print_n_best, print_scores
@@ -41,18 +46,15 @@ def train(call: Call) -> dict[str, Any]:
 def evaluate(call: Call) -> dict[str, Any]:
     arguments, given = take(EvaluateArguments, call.given)
     _require(arguments, "workdir")
-    split, examples = str(arguments.split), None
     if arguments.input or arguments.references:
-        _require(arguments, "input", "references")
+        _require(arguments, "input")
         for name in {"split", "data.path", "data.source", "data.target"} & call.given.keys():
             raise UserError(f"--{name} has no effect with --input.")
-        split, examples = (
-            _path(arguments.input).name,
-            read_examples(_path(arguments.input), _paths(arguments.references)),
-        )
-    run = _load(arguments, given)
+    run, split, examples = _load(arguments, given), str(arguments.split), None
+    if arguments.input:
+        split, examples = _path(arguments.input).name, run.read(_path(arguments.input), _paths(arguments.references))
     result = run.evaluate(split, examples, _path(arguments.output) if arguments.output else None)
-    say(f"{result['examples']:,} examples, step {run.step}. The hypotheses are in {result['hypotheses']}")
+    say(f"{result['examples']:,} examples, step {run.step}. The outputs are in {result['hypotheses']}")
     print_scores(result, run.config.choices.metric)
     return result
 
@@ -72,10 +74,12 @@ def decode(call: Call) -> dict[str, Any]:
         return _n_best_table(arguments, given)
     run = _load(arguments, given)
     lines = decode_lines(sys.stdin.buffer, "stdin") if arguments.input == "-" else stream_lines(_path(arguments.input))
+    lines, sources = itertools.tee(lines)
     # Someone typing wants each answer at once; a file is faster in batches.
     chunks = ([line] for line in lines) if arguments.input == "-" and sys.stdin.isatty() else [lines]
     count = 0
     for count, outputs in enumerate((outputs for chunk in chunks for outputs in run.search(chunk)), 1):
+        _draw(arguments, run, count, next(sources), outputs[0].text)
         if run.config.decode.method == "greedy" or run.config.decode.n_best == 1:
             text = f"{outputs[0].text}\n"
         else:
@@ -86,25 +90,53 @@ def decode(call: Call) -> dict[str, Any]:
 
 def _force(arguments: DecodeArguments, given: dict[str, Any]) -> dict[str, Any]:
     searching = {name for name in given if name.startswith("decode.")} - set(registry.BY_FLAG) - {"decode.batch_size"}
-    for name in [*searching, *["references"] * bool(arguments.references)]:
+    for name in [*searching, *(name for name in ("references", "lm") if getattr(arguments, name))]:
         raise UserError(f"--{name} has no effect with --force.")
-    pairs = _pairs(arguments, (arguments.force,))
-    log_probs = _load(arguments, given).log_probs([p.source for p in pairs], [p.references[0] for p in pairs])
+    run = _load(arguments, given)
+    pairs = _pairs(arguments, run, (arguments.force,))
+    log_probs = run.log_probs([pair.source for pair in pairs], [pair.references[0] for pair in pairs])
+    for number, pair in enumerate(pairs, 1):
+        _draw(arguments, run, number, pair.source, pair.references[0])
     print("".join(f"{value:.4f}\n" for value in log_probs), end="")
     return {"lines": len(pairs), "log_prob": sum(log_probs)}
 
 
 def _n_best_table(arguments: DecodeArguments, given: dict[str, Any]) -> dict[str, Any]:
-    pairs, run = _pairs(arguments, arguments.references), _load(arguments, given)
-    for pair, outputs in zip(pairs, run.search(pair.source for pair in pairs), strict=True):
+    run = _load(arguments, given)
+    pairs = _pairs(arguments, run, arguments.references)
+    for number, (pair, outputs) in enumerate(zip(pairs, run.search(pair.source for pair in pairs), strict=True), 1):
+        _draw(arguments, run, number, pair.source, outputs[0].text)
         settings = {"metric": "wer", "score.lowercase": run.config.score.lowercase}
         if pair.source:
             print_n_best(pair, outputs, [api.score([o.text], [pair.references], settings)["wer"] for o in outputs])
     return {"lines": len(pairs)}
 
 
-def _pairs(arguments: DecodeArguments, others: tuple[str, ...]) -> list[Example]:
-    return read_examples(_path("/dev/stdin" if arguments.input == "-" else arguments.input), _paths(others))
+def _pairs(arguments: DecodeArguments, run: "Run", others: tuple[str, ...]) -> list[Example]:
+    inputs = _path("/dev/stdin" if arguments.input == "-" else arguments.input)
+    return read_examples(inputs, _paths(others), run.codec.task.records)
+
+
+def _draw(arguments: DecodeArguments, run: "Run", number: int, line: str, output: str) -> None:
+    if arguments.attention and (line or output):
+        from seqlab.report.attention import save_attention
+
+        save_attention(run.attention(line, output), _path(arguments.attention), str(number))
+
+
+def sample(call: Call) -> dict[str, Any]:
+    arguments, given = take(SampleArguments, call.given)
+    _require(arguments, "workdir")
+    run = api.load(arguments.workdir, {**given, "checkpoint": arguments.checkpoint, "decode.method": "sample"})
+    text = "".join(f"{line}\n" for line in run.sample(arguments.count))
+    if not arguments.output:
+        print(text, end="")
+        return {"samples": arguments.count}
+    # As with hypotheses, the checksum keeps other samples from replacing these.
+    path = _path(arguments.output) / f"samples-step{run.step}-{zlib.crc32(text.encode()):08x}.txt"
+    write_text(path, text)
+    say(f"The samples are in {path}")
+    return {"samples": arguments.count, "files": [str(path)]}
 
 
 def diagnose(call: Call) -> dict[str, Any]:
@@ -118,9 +150,13 @@ def diagnose(call: Call) -> dict[str, Any]:
 def score(call: Call) -> dict[str, Any]:
     arguments, given = take(ScoreArguments, call.given)
     _require(arguments, "hypotheses", "references")
-    pairs = read_examples(_path(arguments.hypotheses), _paths(arguments.references))
+    from seqlab.metrics.scoring import create_metric
+
+    names = take(Choices, given)[0].metric
+    records = create_metric(names[0], ScoreConfig()).records if names else None
+    pairs = read_examples(_path(arguments.hypotheses), _paths(arguments.references), records)
     result = api.score([pair.source for pair in pairs], [pair.references for pair in pairs], given)
-    print_scores(result, take(Choices, given)[0].metric)
+    print_scores(result, names)
     return result
 
 
@@ -136,7 +172,7 @@ def list_components(call: Call) -> dict[str, Any]:
 
 
 def _load(arguments: Any, given: dict[str, Any]) -> "Run":
-    return api.load(arguments.workdir, {**given, "checkpoint": arguments.checkpoint, "ensemble": arguments.ensemble})
+    return api.load(arguments.workdir, given | {name: getattr(arguments, name) for name in options_of(LoadArguments)})
 
 
 def _require(arguments: Any, *names: str) -> None:
@@ -170,6 +206,15 @@ COMMANDS = {
         decode,
         DecodeArguments,
         ("task", "model", "loss", "metric", "seed", "decode."),
+    ),
+    "sample": Command(
+        "Draw lines from a language model.",
+        sample,
+        SampleArguments,
+        (
+            *("task", "model", "loss", "seed", "decode.temperature", "decode.top_k", "decode.top_p"),
+            *("decode.min_length", "decode.max_length", "decode.batch_size", "decode.constraint"),
+        ),
     ),
     "score": Command("Score a file of hypotheses.", score, ScoreArguments, ("metric", "score.")),
     "diagnose": Command(

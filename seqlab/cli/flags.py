@@ -80,7 +80,7 @@ def _options(command: Command, argv: list[str]) -> tuple[dict[str, Option], dict
         if _peek(argv, "workdir") and saved.is_run(workdir):
             stored = saved.read_run(workdir) | stored
         else:
-            stored = inherited(chosen.get("init_from", stored.get("init_from"))) | stored
+            stored = inherited(chosen.get("init_from", stored.get("init_from")), stored | chosen) | stored
         _, settings, defaults = available(chosen, stored)
     else:
         settings, defaults = available({}, {})[1], {}

@@ -21,6 +21,7 @@ class CheckpointArguments:
 @dataclass(frozen=True)
 class LoadArguments(CheckpointArguments):
     ensemble: tuple[str, ...] = option((), "Other runs with the same vocabulary, whose probabilities are averaged in.")
+    lm: str = option("", "A run of --task=lm to join the beam search, as --decode.lm_mode says.")
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,14 @@ class DecodeArguments(LoadArguments):
     input: str = option("-", "A file with one input a line, or - for stdin.")
     references: tuple[str, ...] = option((), "Files of references: show a table of each n-best list, with its errors.")
     force: str = option("", "A file of outputs: write the log-probability of each, in place of searching.")
+    attention: str = option("", "A folder for pictures of the attention behind each line's output.")
+
+
+@dataclass(frozen=True)
+class SampleArguments(CheckpointArguments):
+    workdir: str = option("", "The run's folder.")
+    count: int = option(10, "How many to draw.", at_least=1)
+    output: str = option("", "A folder to save them in, in place of stdout.")
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from seqlab.errors import UserError
 
 Section = TypeVar("Section")
+Settings = Mapping[str, Any]  # values by flag name
 
 _BOUNDS = {"at_least": operator.ge, "at_most": operator.le, "above": operator.gt, "below": operator.lt}
 _TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}

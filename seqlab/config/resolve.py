@@ -1,17 +1,17 @@
 """Works out a run's settings from defaults, earlier runs and flags.
 
-From weakest to strongest: a field's default, the task, the model's size, the loss, the run named by --init_from,
-a saved config (--config, or the run being resumed), flags.
+From weakest to strongest: a field's default, the model, the task, the model's size, the task's preset for that model
+and size, the loss, the run named by --init_from, a saved config (--config, or the run being resumed), flags.
 """
 
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from seqlab import registry
-from seqlab.config import saved
-from seqlab.config.options import Option, options_of, spell
+from seqlab.config import published, saved
+from seqlab.config.options import Option, Settings, options_of, spell
 from seqlab.config.schema import (
     Choices,
     Config,
@@ -25,8 +25,6 @@ from seqlab.config.schema import (
 )
 from seqlab.contracts.task import Task
 from seqlab.errors import UserError, did_you_mean
-
-Settings = Mapping[str, Any]  # values by flag name
 
 _BASES = {"task": Task, "model": ModelConfig, "loss": LossConfig}
 _INHERITED = ("task", "model", "size", "metric", "model.", "data.", "decode.", "score.")
@@ -45,16 +43,20 @@ def for_new_run(given: Settings, template: Settings) -> Config:
     if any(given.get(name, template.get(name)) != template.get(name) for name in ("model", "size")):
         template = _without(template, ("model.",))
     parent = given.get("init_from", template.get("init_from"))
-    before, event = inherited(parent), f"the weights of {parent} were trained"
+    before, event = inherited(parent, {**template, **given}), f"the weights of {parent} were trained"
     _require_same(_only(before, ("model",)), {**before, **template, **given}, event, "Leave the flag out.")
     config = resolve(given, {**before, **template})
+    if before.get("task") in registry.TASKS and _has_source(before["task"]) != _has_source(config.choices.task):
+        raise UserError(f"--task={config.choices.task}, but {event} for {before['task']}: only one has an encoder.")
     fixed = _without(_only(before, _BOUND_TO_WEIGHTS), ("model.dropout",))
     _require_same(fixed, config.flags(), event, "Leave the flag out.")
     return config
 
 
-def inherited(parent: str | None) -> dict[str, Any]:
-    """What a run takes from the one named by --init_from."""
+def inherited(parent: str | None, given: Settings) -> dict[str, Any]:
+    """What a run takes from the run or the published model named by --init_from."""
+    if parent and published.is_published(str(parent)):
+        return published.settings(str(parent), given)
     return _only(saved.read_run(Path(parent)), _INHERITED) if parent else {}
 
 
@@ -99,19 +101,20 @@ def resolve(given: Settings, stored: Settings) -> Config:
         if name not in options:
             raise UserError(unknown_flag(name, options, values, "seqlab"))
     values.update({name: _normalise(name, options[name].parse(value)) for name, value in {**stored, **given}.items()})
-    _check_choices(values)
     config = Config(
         **{
             section: kind(**{name: values[prefix_of(section) + name] for name in options_of(kind)})
             for section, kind in sections.items()
         }
     )
+    _check_choices(config)
     for name in given:
         options[name].check_effect(values)
         if name in component("task", values["task"]).unused:
             raise UserError(f"--{name} has no effect with --task={values['task']}.")
         if name in config.loss.unused():
             raise UserError(f"--{name} has no effect with --loss={values['loss']} as it is set.")
+    _check_model_suits_task(config)
     config.loss.check(config)
     return config
 
@@ -132,10 +135,11 @@ def available(given: Settings, stored: Settings) -> tuple[dict[str, type], dict[
         name: o for section, kind in sections.items() for name, o in options_of(kind, prefix_of(section)).items()
     }
     values = {name: option.default for name, option in options.items()}
-    values |= {**task.defaults, **model.presets.get(chosen["size"], {}), **chosen}
+    values |= {**model.defaults, **task.defaults, **model.presets.get(chosen["size"], {})}
+    values |= {**task.presets.get(chosen["model"], {}).get(chosen["size"], {}), **chosen}
     values |= loss.defaults(values, warm=bool(chosen["init_from"]))
     steps = options["train.steps"].parse({**values, **stored, **given}["train.steps"])
-    values |= loss.timetable(steps, warm=bool(chosen["init_from"]))
+    values |= loss.timetable(max(1, steps), warm=bool(chosen["init_from"]))
     return sections, options, values
 
 
@@ -157,24 +161,40 @@ def _refuse_stored_code(given: Settings, stored: Settings) -> None:
             raise UserError(f"The saved config would import {name}. If you trust that code, pass --{flag}={name}.")
 
 
-def _check_choices(values: Settings) -> None:
-    if not values["metric"]:
+def _check_choices(config: Config) -> None:
+    choices, decode = config.choices, config.decode
+    if not choices.metric:
         raise UserError("--metric needs at least one name.")
-    for name in values["metric"]:
-        registry.locate("metric", name)
-    for flag in ("reward", "decode.reward", *["decode.constraint"] * bool(values["decode.constraint"])):
-        registry.locate(flag, values[flag])
-    width = {"beam": "decode.beam_size", "mbr": "decode.candidates", "npad": "decode.candidates"}
-    if (flag := width.get(values["decode.method"], "")) and values["decode.n_best"] > values[flag]:
-        raise UserError(f"--decode.n_best cannot exceed --{flag}, which is {values[flag]}.")
-    if 0 < values["decode.max_length"] < values["decode.min_length"]:
+    named = [("reward", choices.reward), ("decode.reward", decode.reward), *(("metric", m) for m in choices.metric)]
+    for flag, name in named + [("decode.constraint", decode.constraint)] * bool(decode.constraint):
+        registry.locate(flag, name)
+    if decode.method != "greedy" and decode.n_best > decode.width:
+        flag = "beam_size" if decode.method == "beam" else "candidates"
+        raise UserError(f"--decode.n_best cannot exceed --decode.{flag}, which is {decode.width}.")
+    if 0 < decode.max_length < decode.min_length:
         raise UserError("--decode.min_length cannot exceed --decode.max_length.")
+    if not config.train.steps and not choices.init_from:
+        raise UserError("--train.steps=0 only makes sense with --init_from, whose weights it keeps as they are.")
+
+
+def _check_model_suits_task(config: Config) -> None:
+    task, model = config.choices.task, config.choices.model
+    if not _has_source(task) and not config.model.decoder_only:
+        able = ", ".join(name for name in registry.MODELS if component("model", name).decoder_only)
+        raise UserError(f"--task={task} has no source, and --model={model} needs one. Choose from {able}.")
+
+
+def _has_source(task: str) -> bool:
+    return component("task", task).conditional
 
 
 def _normalise(name: str, value: Any) -> Any:
     """Makes paths absolute, so that a run means the same from any working directory."""
-    is_path = name in ("init_from", "data.path") and value and not value.startswith("tfds:")
-    return str(Path(value).expanduser().resolve()) if is_path else value
+    if name not in ("init_from", "data.path", "score.evalb") or not value or value.startswith("tfds:"):
+        return value
+    if value.startswith(published.HUB):
+        return str(published.local_folder(value) or value)
+    return str(Path(value).expanduser().resolve())
 
 
 def unknown_flag(name: str, options: Iterable[str], values: Settings, program: str) -> str:

@@ -8,12 +8,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
-from seqlab.config.options import option
+from seqlab.config.options import Settings, option
 
 if TYPE_CHECKING:
     from seqlab.contracts.loss import Loss, LossContext
     from seqlab.contracts.model import Stepwise
     from seqlab.decoding.rules import Rule
+
+Presets = Mapping[str, Settings]  # by --size
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,11 @@ class Choices:
     reward: str = option("bleu", "What a sequence-level loss optimises: a name or an import path.")
     metric: tuple[str, ...] = option(("bleu",), "Metrics to report. The first picks the best checkpoint.")
     seed: int = option(0, "Decides initial weights, data order, dropout and samples.", at_least=0, below=2**31)
-    init_from: str = option("", "Start from this run's best weights, with its task, data, vocabulary and model.")
+    init_from: str = option(
+        "",
+        "Start from this run's best weights, with its task, data, vocabulary and model; "
+        "or from a published T5, as hf:NAME or a folder.",
+    )
 
 
 @dataclass(frozen=True)
@@ -36,20 +42,25 @@ class DataConfig:
     source: str = option("", "The input side: a file suffix such as de, or a TFDS feature.")
     target: str = option("", "The output side.")
     vocab: str = option(
-        "bpe", "bpe, unigram, word or char to learn one from train; or a SentencePiece .model file or a word list."
+        "bpe",
+        "bpe, unigram, word or char to learn one from train; or a SentencePiece .model file, a word list, "
+        "or a run whose output vocabulary to use.",
     )
     source_vocab: str = option("shared", "shared for one vocabulary over both sides, or as --data.vocab.")
     vocab_size: int = option(4000, "The most entries that a learned vocabulary may have.", at_least=8)
     max_length: int = option(256, "Training pairs with more tokens on a side are dropped.", at_least=2, at_most=1024)
+    prefix: str = option("", "Text to put before every source, as T5 expects.")
 
 
 @dataclass(frozen=True)
 class TrainConfig:
-    steps: int = option(4000, "Updates in all. Raise it to extend a finished run.", at_least=1)
+    steps: int = option(4000, "Updates in all. Raise it to extend a finished run.", at_least=0)
     batch_tokens: int = option(1600, "Examples × padded length per update, over all devices.", at_least=1)
     accumulate: int = option(1, "Split each batch into this many passes, to save memory.", at_least=1)
     buckets: int = option(8, "The most batch shapes. More cost compilations and save padding.", at_least=1)
-    optimizer: Literal["adamw", "sgd", "adagrad"] = option("adamw", "The update rule.")
+    optimizer: Literal["adamw", "sgd", "nesterov", "adagrad"] = option(
+        "adamw", "The update rule. nesterov is SGD with a momentum of 0.99."
+    )
     learning_rate: float = option(1e-3, "The rate at the end of warm-up.", above=0)
     warmup_steps: int = option(300, "Updates over which the rate rises from zero.", at_least=0)
     schedule: Literal["constant", "inverse_sqrt", "linear", "cosine"] = option(
@@ -94,7 +105,11 @@ class DecodeConfig:
     candidates: int = option(32, "Samples or chains.", at_least=1, at_most=1024, only_if=_under("mbr", "npad"))
     reward: str = option("bleu", "How alike two samples are: any --reward.", only_if=_under("mbr"))
     noise: float = option(0.3, "σ₀: the noise at step t has deviation σ₀ / t.", at_least=0, only_if=_under("npad"))
-    constraint: str = option("", "Which tokens may follow: permutation, subsequence or an import path.")
+    constraint: str = option("", "Which tokens may follow: a name or an import path. Empty for any.")
+    lm_mode: Literal["rescore", "fuse"] = option(
+        "rescore", "Whether --lm ranks the finished beam again, or joins every step of the search.", only_if=_BEAM
+    )
+    lm_weight: float = option(0.1, "λ in score + λ log p, under --lm.", at_least=0, only_if=_BEAM)
     min_length: int = option(0, "Tokens before an output may end.", at_least=0, at_most=4096)
     max_length: int = option(
         0, "The most tokens in an output; 0 derives it from the source's length.", at_least=0, at_most=4096
@@ -113,26 +128,41 @@ class ScoreConfig:
         "13a", "How BLEU and the n-gram rewards find words. Use none for text that is already tokenised."
     )
     lowercase: bool = option(False, "Ignore case.")
+    evalb: str = option("", "An EVALB parameter file for bracket_f1, in place of the settings of COLLINS.prm.")
 
 
 class Vocabularies(NamedTuple):
-    """As much as a model needs to know about the vocabularies."""
+    """As much as a model or a constraint needs to know about the vocabularies."""
 
     source_size: int
     target_size: int
     shared: bool
+    conditional: bool = True  # false for a language model, which is to ignore the source
+    # The text of each id. A token that starts a word starts with a space.
+    source_spellings: tuple[str, ...] = ()
+    target_spellings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class ModelConfig:
     """The `--model.*` flags of one architecture."""
 
-    # For each --size, values by flag name. They may include the optimiser's settings that suit the model.
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    defaults: ClassVar[Settings] = {}  # what suits the model at any size, unless the task needs otherwise
+    presets: ClassVar[Presets] = {}  # they may include the optimiser's settings
+    decoder_only: ClassVar[bool] = False  # whether it can be built with no encoder, as a language model
 
     dropout: float = option(0.1, "The share of activations dropped in training.", at_least=0, below=1)
 
     def build(self, vocabularies: Vocabularies, dtype: Any) -> Stepwise:
+        raise NotImplementedError
+
+    @classmethod
+    def describe_published(cls, facts: Settings) -> Settings:
+        """The flags of the published model whose config.json holds `facts`."""
+        raise NotImplementedError
+
+    def convert_published(self, tensors: Settings, vocabularies: Vocabularies) -> Any:
+        """Its parameters, from its tensors by name."""
         raise NotImplementedError
 
 
@@ -146,17 +176,17 @@ class LossConfig:
     rule: ClassVar[str | type] = "seqlab.decoding.rules:Rule"  # how a model trained with it is decoded
 
     @classmethod
-    def defaults(cls, scratch: Mapping[str, Any], warm: bool) -> Mapping[str, Any]:
+    def defaults(cls, scratch: Settings, warm: bool) -> Settings:
         """Changes to `scratch`, the task's and the model's settings for cross-entropy from random weights."""
         return cls.fine_tuning(scratch, rate_share=0.1) if warm else {}
 
     @classmethod
-    def timetable(cls, steps: int, warm: bool) -> Mapping[str, Any]:
+    def timetable(cls, steps: int, warm: bool) -> Settings:
         """Defaults that fit a schedule to the --train.steps that a run starts with. Extending it keeps them."""
         return {}
 
     @staticmethod
-    def fine_tuning(scratch: Mapping[str, Any], rate_share: float) -> dict[str, Any]:
+    def fine_tuning(scratch: Settings, rate_share: float) -> dict[str, Any]:
         """A short, gentle run. Every loss gets the same number of updates, so that they compare fairly."""
         steps = max(1, scratch["train.steps"] // 10)
         return {

@@ -11,6 +11,7 @@ PAD = 0  # Fills a row after its end and is the decoder's first input. No model 
 EOS = 1
 UNK = 2
 FIRST_ORDINARY = 3
+MOST_TOKENS = 1024  # in a line
 
 
 class Stream(NamedTuple):

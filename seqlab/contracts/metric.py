@@ -1,7 +1,7 @@
 """The metric contract: statistics per sentence that add up, and a corpus score of their sum."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -14,11 +14,13 @@ class Metric:
     """Splitting the score in two lets a significance test rescore thousands of resampled corpora."""
 
     higher_is_better: ClassVar[bool] = True
+    # What it is given of each example: the model's output, or the log-probability of the first reference.
+    reads: ClassVar[Literal["texts", "log_probs"]] = "texts"
 
     def __init__(self, config: ScoreConfig) -> None:
         self.config = config
 
-    def statistics(self, hypotheses: Sequence[str], references: References) -> np.ndarray:
+    def statistics(self, hypotheses: Sequence[Any], references: References) -> np.ndarray:
         """One row per hypothesis."""
         raise NotImplementedError
 
@@ -29,6 +31,10 @@ class Metric:
     def details(self, totals: np.ndarray) -> dict[str, Any]:
         """What should be reported beside the score."""
         return {}
+
+    def records(self, lines: Iterable[str], name: str) -> Iterable[str]:
+        """The references in the lines of the file `name`, as in `Task.records`."""
+        return lines
 
     def fold_case(self, text: str) -> str:
         return text.lower() if self.config.lowercase else text

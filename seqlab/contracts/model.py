@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from flax import struct
+from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Bool, Float, Int, Key, PyTree
 
 from seqlab.contracts.batch import PAD, Source
 
 # The score of a token that cannot be chosen. Finite, so that 0 × score is 0 and no gradient is NaN.
 FORBIDDEN = -1e9
+_SHOWN = "intermediates"  # the collection that Flax keeps only when asked to
 
 Memory: TypeAlias = Any  # a pytree that `encode` makes of a source: batch axis B, shared by all K hypotheses
 State: TypeAlias = Any  # a pytree that `step` carries: fixed shapes
@@ -24,7 +26,7 @@ class Prediction(NamedTuple):
 
     scores: Float[Array, "... V"]  # raw, before any softmax; at least float32
     features: Float[Array, "... D"]  # the hidden state behind the scores
-    attention: Float[Array, "... S"]  # sums to 1 over the source
+    attention: Float[Array, "... S"]  # sums to 1 over the source; S is 0 if the model does not attend
     # Auxiliary terms in nats, [B, K], which every loss adds to its own. Only `teacher_force` reports them.
     penalty: Float[Array, "B K"] | float = 0.0
 
@@ -155,6 +157,21 @@ class Model:
     def source_mask(self, memory: Memory) -> Bool[Array, "B S"]:
         return self._call("source_mask", memory)
 
+    def attention_maps(self, source: Source, tokens: Int[Array, "B T"]) -> dict[str, Float[Array, "B layers H _ _"]]:
+        """What the module gives to `show_attention` as it reads `tokens`. "source" is there for any that attends."""
+
+        def whole_pass(bound: Stepwise) -> Prediction:
+            inputs = bound.embed(shift_right(tokens[:, None]))
+            return bound.teacher_force(bound.encode(source, None), inputs, tokens[:, None] != PAD, None)
+
+        prediction, shown = self.module.apply({"params": self.params}, method=whole_pass, mutable=[_SHOWN])
+        layers: dict[str, list[Array]] = {}
+        for (*_, kind), weights in flatten_dict(shown.get(_SHOWN, {})).items():
+            layers.setdefault(kind, []).extend(weights)
+        if prediction.attention.size:
+            layers.setdefault("source", [prediction.attention])
+        return {kind: jnp.stack(weights, axis=1) for kind, weights in layers.items()}
+
     def blank_features(self, memory: Memory, width: int) -> Float[Array, "B K D"]:
         """Zeros in the shape and type of one step's features."""
 
@@ -166,6 +183,14 @@ class Model:
 
     def _call(self, method: str, *args: Any) -> Any:
         return self.module.apply({"params": self.params}, *args, method=method)
+
+
+def show_attention(
+    module: nn.Module, kind: Literal["encoder", "decoder", "source"], *layers: Float[Array, "B H queries keys"]
+) -> None:
+    """Offers self-attention, or attention over the source, for pictures. It costs nothing unless they are asked for."""
+    for weights in layers:
+        module.sow(_SHOWN, kind, weights)
 
 
 def wide(dtype: Any) -> Any:

@@ -9,17 +9,17 @@ import numpy as np
 
 from seqlab import registry
 from seqlab.config.schema import DecodeConfig, Vocabularies
-from seqlab.contracts.batch import EOS, Source, Stream
+from seqlab.contracts.batch import EOS, MOST_TOKENS, Source, Stream
 from seqlab.contracts.constraint import Constraint
 from seqlab.contracts.reward import RewardContext
 from seqlab.data.codec import Codec
 from seqlab.data.ragged import Ragged
-from seqlab.decoding.search import Member, Plan, log_probability, search
+from seqlab.data.vocabulary import Vocabulary
+from seqlab.decoding.search import Member, Plan, attention_maps, log_probability, search
 from seqlab.decoding.stepper import Hypotheses
 from seqlab.errors import UserError
 from seqlab.metrics.rewards.create import create_reward
 
-MOST_TOKENS = 1024  # in a line
 _SHORTEST_SHAPE = 16
 _FULL_BATCH_UP_TO = 64  # source tokens; longer lines go in proportionally smaller batches, to bound memory
 _MOST_HYPOTHESES = 2048  # in one batch, for the same reason
@@ -32,6 +32,12 @@ class Output(NamedTuple):
     complete: bool  # false if the length limit cut it
 
 
+class AttentionMap(NamedTuple):
+    weights: np.ndarray  # [layers, heads, queries, keys]
+    queries: list[str]
+    keys: list[str]
+
+
 class Decoder:
     """`members` are one model, or several to ensemble. `first` counts the earlier lines of the same input."""
 
@@ -41,24 +47,31 @@ class Decoder:
         self._utility = functools.cache(lambda name: create_reward(name, reward_context))
 
     def decode(
-        self, members: Sequence[Member], lines: Sequence[str], options: DecodeConfig, seed: int, first: int = 0
+        self,
+        members: Sequence[Member],
+        lines: Sequence[str],
+        options: DecodeConfig,
+        seed: int,
+        first: int = 0,
+        language_model: Member | None = None,
+        blank_too: bool = False,
     ) -> list[list[Output]]:
-        """The outputs for each line, best first."""
+        """The outputs for each line, best first. A blank line stays blank, unless it is searched from too."""
         if options.method not in ("greedy", "beam"):
             require_probabilities(members, f"--decode.method={options.method}")
         sources = within_limit(self.codec.encode_sources(lines), first)
         batch_size = min(options.batch_size, max(1, _MOST_HYPOTHESES // options.width))
         # Every batch is dispatched before any is read back, so the device never waits for the host.
         pending = [
-            (rows, self._search(members, sources, rows, length, options, seed, first))
-            for rows, length in plan_batches(sources.lengths, batch_size)
+            (rows, self._search(members, sources, rows, length, options, seed, first, language_model))
+            for rows, length in plan_batches(sources.lengths + blank_too, batch_size)
         ]
         probabilistic = members[0].rule.probabilistic
-        outputs = [[Output("", 0.0, None, True)] for _ in lines]  # a blank line stays blank
+        outputs = [[Output("", 0.0, None, True)] for _ in lines]
         for rows, found in jax.device_get(pending):
             for row, *columns in zip(rows[rows >= 0].tolist(), *(x.tolist() for x in found), strict=False):
                 outputs[row] = [
-                    Output(self.codec.target.decode(path), score, log_prob if probabilistic else None, EOS in path)
+                    Output(self.codec.decode(lines[row], path), score, log_prob if probabilistic else None, EOS in path)
                     for path, score, log_prob in zip(*columns, strict=True)
                     if np.isfinite(score)
                 ]
@@ -71,15 +84,28 @@ class Decoder:
     ) -> list[float]:
         """log p(output, EOS | line) in nats."""
         require_probabilities(members, "A log-probability")
-        sources, targets = (
-            within_limit(self.codec.encode_sources(lines)),
-            within_limit(self.codec.encode_targets(outputs)),
-        )
+        sources, targets = self._pairs(lines, outputs)
         result = np.zeros(len(lines))
         for rows, length in plan_batches(np.maximum(sources.lengths, targets.lengths) + 1, batch_size):
             found = log_probability(members, text_source(sources, rows, length), targets.padded(rows, length)[0])
             result[rows[rows >= 0]] = np.asarray(found)[rows >= 0]
         return result.tolist()
+
+    def attention(self, member: Member, line: str, output: str) -> dict[str, AttentionMap]:
+        sources, targets = self._pairs([line], [output])
+        ((rows, length),) = plan_batches(np.maximum(sources.lengths, targets.lengths) + 1, 1)
+        maps = attention_maps(member, text_source(sources, rows, length), targets.padded(rows, length)[0])
+        read, written = _labels(self.codec.source, sources), _labels(self.codec.target, targets)
+        inputs = ["<start>", *written[:-1]]
+        axes = {"encoder": (read, read), "decoder": (written, inputs), "source": (written, read)}
+        return {
+            kind: AttentionMap(np.asarray(maps[kind][0, ..., : len(queries), : len(keys)], np.float32), queries, keys)
+            for kind, (queries, keys) in axes.items()
+            if kind in maps
+        }
+
+    def _pairs(self, lines: Sequence[str], outputs: Sequence[str]) -> tuple[Ragged, Ragged]:
+        return within_limit(self.codec.encode_sources(lines)), within_limit(self.codec.encode_targets(outputs))
 
     def _search(
         self,
@@ -90,6 +116,7 @@ class Decoder:
         options: DecodeConfig,
         seed: int,
         first: int,
+        language_model: Member | None,
     ) -> Hypotheses:
         def limits_for(lengths: Any) -> np.ndarray:
             natural = np.maximum(self.codec.output_limits(lengths), options.min_length + 1)
@@ -102,7 +129,7 @@ class Decoder:
             create_constraint(options.constraint, self.codec.sizes),
             self._utility(options.reward) if options.method == "mbr" else None,
         )
-        return search(members, source, limits_for(source["text"].lengths), ids, seed, plan)
+        return search(members, source, limits_for(source["text"].lengths), ids, seed, plan, language_model)
 
 
 @functools.cache
@@ -137,6 +164,13 @@ def plan_batches(lengths: np.ndarray, batch_size: int) -> Iterator[tuple[np.ndar
         size = max(1, batch_size * _FULL_BATCH_UP_TO // max(length, _FULL_BATCH_UP_TO))
         rows, order = order[:size], order[size:]
         yield np.pad(rows, (0, size - len(rows)), constant_values=-1), length
+
+
+def _labels(vocabulary: Vocabulary, line: Ragged) -> list[str]:
+    """A space is shown as it is in SentencePiece, except where every token starts with one."""
+    spelled = [vocabulary.spellings[token] for token in line.tokens[:-1]]
+    whole_words = all(text.startswith(" ") and text.strip() for text in spelled)
+    return [*(text.replace(" ", "" if whole_words else "▁") for text in spelled), "<end>"]
 
 
 def _power_of_two(at_least: int) -> int:

@@ -24,10 +24,12 @@ from seqlab.decoding.stepper import (
     Stepper,
     constrained,
     ensemble,
+    fused,
     model_stepper,
     normalised,
     with_min_length,
 )
+from seqlab.errors import UserError
 
 
 @struct.dataclass
@@ -55,9 +57,15 @@ class Plan(NamedTuple):
 
 @jax.jit(static_argnames="plan")
 def search(
-    members: Sequence[Member], source: Source, limits: Int[Array, " B"], ids: Int[Array, " B"], seed: int, plan: Plan
+    members: Sequence[Member],
+    source: Source,
+    limits: Int[Array, " B"],
+    ids: Int[Array, " B"],
+    seed: int,
+    plan: Plan,
+    language_model: Member | None = None,
 ) -> Hypotheses:
-    """`n_best` outputs per example, of at most `limits` tokens."""
+    """`n_best` outputs per example, of at most `limits` tokens. A `language_model` is fused into a beam search."""
     options, keys = plan.options, example_keys(jax.random.key(seed), ids)
 
     def stepper(width: int, extra: Callable[[Model], list[Steer]] = lambda model: []) -> Stepper:
@@ -81,15 +89,30 @@ def search(
         # The noise only proposes. Chains are judged by the model without it.
         chains = rollout(noisy, likeliest, limits).tokens
         return _best_distinct(force(stepper(width), chains, limits), options.n_best)
-    if options.method == "greedy" or options.beam_size == 1:
-        return rollout(stepper(1), likeliest, limits)
-    return beam_search(stepper(options.beam_size), limits, members[0].rule.ranking(options), options.n_best)
+    if language_model is None:
+        return _best(stepper(options.width), members[0].rule, options, limits)
+    guide = language_model.stepper(source, options.width, plan.length)
+    found = _best(fused(stepper(options.width), guide, options.lm_weight), members[0].rule, options, limits)
+    return found._replace(log_probs=force(stepper(options.n_best), found.tokens, limits).log_probs)
+
+
+def _best(stepper: Stepper, rule: Rule, options: DecodeConfig, limits: Int[Array, " B"]) -> Hypotheses:
+    if stepper.width == 1:
+        return rollout(stepper, likeliest, limits)
+    if options.coverage_penalty and not stepper.source_mask.size:
+        raise UserError("--decode.coverage_penalty needs attention over the source, and this model has none.")
+    return beam_search(stepper, limits, rule.ranking(options), options.n_best)
 
 
 @jax.jit
 def log_probability(members: Sequence[Member], source: Source, targets: Int[Array, "B T"]) -> Float[Array, " B"]:
     stepper = ensemble([member.stepper(source, 1, targets.shape[1]) for member in members])
     return force(stepper, targets[:, None], (targets != PAD).sum(axis=-1)).log_probs[:, 0]
+
+
+@jax.jit
+def attention_maps(member: Member, source: Source, targets: Int[Array, "B T"]) -> dict[str, Array]:
+    return member.model.attention_maps(source, targets)
 
 
 def expected_utility(utility: Reward, samples: Int[Array, "B K T"]) -> Float[Array, "B K"]:

@@ -89,14 +89,24 @@ def constrained(stepper: Stepper, constraint: Constraint | None, source: Source)
 
 
 def ensemble(members: Sequence[Stepper]) -> Stepper:
-    """From steppers of log-probabilities, the log of their mean probability. Attention is the first one's."""
+    """From steppers of log-probabilities, the log of their mean probability."""
     if len(members) == 1:
         return members[0]
+    return _joined(members, lambda scores: jax.nn.logsumexp(jnp.stack(scores), axis=0) - jnp.log(len(members)))
+
+
+def fused(stepper: Stepper, language_model: Stepper, weight: float) -> Stepper:
+    """Shallow fusion (Gulcehre et al. 2015). The language model gives log-probabilities, so scores still only fall."""
+    return _joined([stepper, language_model], lambda scores: scores[0] + weight * scores[1])
+
+
+def _joined(members: Sequence[Stepper], combine: Callable[[list[Array]], Float[Array, "B K V"]]) -> Stepper:
+    """Steps several models side by side. Attention is the first one's."""
 
     def advance(states: State, tokens: Int[Array, "B K"], position: Position) -> tuple[Prediction, State]:
         results = [member.advance(state, tokens, position) for member, state in zip(members, states, strict=True)]
-        total = jax.nn.logsumexp(jnp.stack([prediction.scores for prediction, _ in results]), axis=0)
-        return results[0][0]._replace(scores=total - jnp.log(len(members))), [state for _, state in results]
+        scores = combine([prediction.scores for prediction, _ in results])
+        return results[0][0]._replace(scores=scores), [state for _, state in results]
 
     def reorder(states: State, parents: Int[Array, "B K"]) -> State:
         return [member.reorder(state, parents) for member, state in zip(members, states, strict=True)]

@@ -7,10 +7,10 @@ import numpy as np
 from jaxtyping import Array, Int
 from rapidfuzz.distance import Levenshtein
 
-from seqlab.contracts.batch import PAD, Source
+from seqlab.contracts.batch import MOST_TOKENS, PAD, Source
 from seqlab.contracts.task import Example
 from seqlab.data.codec import Codec
-from seqlab.decoding.decoder import MOST_TOKENS, plan_batches, text_source
+from seqlab.decoding.decoder import plan_batches, text_source
 from seqlab.decoding.sampling import likeliest, rollout
 from seqlab.decoding.search import Member
 from seqlab.decoding.stepper import follow

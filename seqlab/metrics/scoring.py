@@ -1,6 +1,6 @@
 """Scores a set of hypotheses by name, and tests whether two sets differ by more than chance."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,26 +10,37 @@ from seqlab.config.schema import ScoreConfig
 from seqlab.contracts.metric import Metric, References
 from seqlab.errors import UserError
 
+Outputs = Mapping[str, Sequence[Any]]  # of a model on some examples, under each `Metric.reads` that is needed
+
 
 def create_metric(name: str, config: ScoreConfig) -> Metric:
     return registry.find("metric", name)(config)
 
 
-def score(
-    hypotheses: Sequence[str], references: References, names: Sequence[str], config: ScoreConfig
-) -> dict[str, Any]:
+def needs(names: Sequence[str], config: ScoreConfig) -> set[str]:
+    return {create_metric(name, config).reads for name in names}
+
+
+def gather(names: Sequence[str], config: ScoreConfig, **makers: Callable[[], Sequence[Any]]) -> Outputs:
+    """Makes only the outputs that these metrics read."""
+    return {kind: makers[kind]() for kind in needs(names, config)}
+
+
+def score(outputs: Outputs, references: References, names: Sequence[str], config: ScoreConfig) -> dict[str, Any]:
     """Each metric under its name, and what goes with it under longer ones: "bleu_signature"."""
     results = {}
     for name in names:
         metric = create_metric(name, config)
-        totals = _statistics(metric, hypotheses, references).sum(axis=0)
+        if metric.reads not in outputs:
+            raise UserError(f"--metric={name} measures a model, not its output. Use it with `seqlab evaluate`.")
+        totals = _statistics(metric, outputs[metric.reads], references).sum(axis=0)
         results[name] = metric.score(totals)
         results |= {f"{name}_{key}": value for key, value in metric.details(totals).items()}
     return results
 
 
 def paired_p_value(
-    metric: Metric, first: Sequence[str], second: Sequence[str], references: References, trials: int = 10_000
+    metric: Metric, first: Sequence[Any], second: Sequence[Any], references: References, trials: int = 10_000
 ) -> float:
     """Two-sided approximate randomisation (Riezler and Maxwell 2005).
 
@@ -45,7 +56,7 @@ def paired_p_value(
     return (as_large + 1) / (trials + 1)
 
 
-def _statistics(metric: Metric, hypotheses: Sequence[str], references: References) -> np.ndarray:
+def _statistics(metric: Metric, hypotheses: Sequence[Any], references: References) -> np.ndarray:
     if not hypotheses:
         raise UserError("There is nothing to score: the files are empty.")
     # A blank reference beside a real one is a gap in that file, not a right answer.

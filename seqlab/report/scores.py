@@ -9,7 +9,10 @@ from seqlab.report.console import print_table
 
 def print_scores(scores: Mapping[str, Any], metrics: Sequence[str]) -> None:
     for name in metrics:
-        line = f"{name:<7}{scores[name]:6.2f}"
+        line = f"{name:<{max(6, *map(len, metrics))}} {scores[name]:6.2f}"
+        if f"{name}_malformed" in scores:
+            line += "".join(f"  {part} {scores[f'{name}_{part}']:.2f}" for part in ("precision", "recall"))
+            line += f"  malformed {scores[f'{name}_malformed']:,}"
         if f"{name}_length_ratio" in scores:
             line += f"  length ratio {scores[f'{name}_length_ratio']:.3f}"
         print(f"{line}  {scores.get(f'{name}_signature', '')}".rstrip())

@@ -15,7 +15,7 @@ from seqlab.contracts.loss import Mean
 from seqlab.decoding.decoder import Decoder
 from seqlab.decoding.search import Member
 from seqlab.errors import UserError
-from seqlab.metrics.scoring import create_metric, score
+from seqlab.metrics.scoring import create_metric, gather, score
 from seqlab.report.console import say
 from seqlab.training.checkpoints import Checkpoints, Progress
 from seqlab.training.collapse import collapse_signs
@@ -110,10 +110,14 @@ class Loop:
         member = Member(setup.learner.model.with_params(params), weights, rule_at(config, self._progress.step))
         method = "greedy" if config.train.validate_with == "greedy" else config.decode.method
         sources, references = zip(*setup.validation, strict=True)
-        outputs = self._decoder.decode(
-            [member], sources, dataclasses.replace(config.decode, method=method, n_best=1), 0
+        options, decoder = dataclasses.replace(config.decode, method=method, n_best=1), self._decoder
+        outputs = gather(
+            config.choices.metric,
+            config.score,
+            texts=lambda: [found[0].text for found in decoder.decode([member], sources, options, 0)],
+            log_probs=lambda: decoder.log_probs([member], sources, [r[0] for r in references], options.batch_size),
         )
-        return score([found[0].text for found in outputs], references, config.choices.metric, config.score)
+        return score(outputs, references, config.choices.metric, config.score)
 
 
 def is_finished(config: TrainConfig, progress: Progress) -> bool:

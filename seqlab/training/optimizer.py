@@ -27,7 +27,10 @@ def create_optimizer(
     config: TrainConfig, rate: optax.Schedule, trains: Callable[[str], bool]
 ) -> optax.GradientTransformation:
     """Parameters whose path `trains` rejects get no update, no decay and no optimiser state."""
-    direction = {"adamw": optax.scale_by_adam(b2=0.98), "adagrad": optax.scale_by_rss(), "sgd": optax.identity()}
+    direction = {
+        **{"adamw": optax.scale_by_adam(b2=0.98), "adagrad": optax.scale_by_rss()},
+        **{"sgd": optax.identity(), "nesterov": optax.trace(0.99, nesterov=True)},
+    }
     trained = optax.chain(
         optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
         direction[config.optimizer],

@@ -18,7 +18,7 @@ from seqlab.training import devices
 from seqlab.training.checkpoints import CHECKPOINT_FOLDER, Checkpoints, Progress
 from seqlab.training.logs import Logs
 from seqlab.training.loop import Loop, is_finished
-from seqlab.training.setup import VOCABULARY_FOLDER, Setup, prepare
+from seqlab.training.setup import Setup, prepare
 
 _LOCK_FILE = ".lock"
 
@@ -45,12 +45,12 @@ def _continue(setup: Setup, workdir: Path) -> Progress:
     progress = Progress(setup.fingerprint) if last is None else checkpoints.progress(last)
     if progress.data_fingerprint != setup.fingerprint:
         raise UserError(f"The training data is not what {workdir} was started on. Use --init_from and a new --workdir.")
-    if is_finished(config.train, progress):
+    if last is not None and is_finished(config.train, progress):
         say(f"{workdir} has already finished, at step {progress.step}.")
         return progress
     state = setup.learner.initial_state(setup.batches[0])
     if last is None:
-        setup.codec.save(workdir / VOCABULARY_FOLDER)
+        setup.codec.save(workdir)
     else:
         state = checkpoints.restore(last, like=state)
         say(f"Resuming from step {last}.")

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PyTree
 
-from seqlab.config import saved
+from seqlab.config import published, saved
 from seqlab.config.resolve import component
 from seqlab.config.schema import Config
 from seqlab.contracts.loss import LossContext
@@ -20,13 +22,11 @@ from seqlab.decoding.decoder import create_constraint, within_limit
 from seqlab.decoding.rules import Rule
 from seqlab.errors import UserError
 from seqlab.metrics.rewards.create import create_reward
-from seqlab.metrics.scoring import create_metric
+from seqlab.metrics.scoring import needs
 from seqlab.report.console import say
 from seqlab.training.checkpoints import Checkpoints
 from seqlab.training.devices import compute_dtype
 from seqlab.training.step import Learner
-
-VOCABULARY_FOLDER = "vocabulary"
 
 
 class Setup(NamedTuple):
@@ -40,12 +40,13 @@ class Setup(NamedTuple):
 
 def prepare(config: Config, workdir: Path, devices: Sequence[Any]) -> Setup:
     task: Task = component("task", config.choices.task)()
-    for name in config.choices.metric:
-        create_metric(name, config.score)
+    check_metrics(config, task)
     examples, validation = (read_split(task, config, split) for split in ("train", "valid"))
     codec, corpus = _tokenise(task, config, examples, workdir)
     try:
         within_limit(codec.encode_sources([example.source for example in validation]))
+        if "log_probs" in needs(config.choices.metric, config.score):
+            within_limit(codec.encode_targets([example.references[0] for example in validation]))
     except UserError as error:
         raise UserError(f"In the validation data: {error}") from None
     train, seed = config.train, config.choices.seed
@@ -64,16 +65,25 @@ def prepare(config: Config, workdir: Path, devices: Sequence[Any]) -> Setup:
     return Setup(config, codec, batches, corpus.fingerprint(), validation, Learner(model, loss, train, seed, devices))
 
 
+def check_metrics(config: Config, task: Task) -> None:
+    needed, listed = needs(config.choices.metric, config.score), ",".join(config.choices.metric)
+    if "texts" in needed and not task.conditional:
+        raise UserError(f"--metric={listed} scores outputs, and --task={config.choices.task} has no input for them.")
+    if "log_probs" in needed and not config.loss.decoding_rule().probabilistic:
+        raise UserError(f"--metric={listed} needs probabilities, and --loss={config.choices.loss} trains raw scores.")
+
+
 def read_split(task: Task, config: Config, split: str) -> list[Example]:
     examples = task.read(config.data, split)
-    if not any(example.source and any(example.references) for example in examples):
+    if not any((source or not task.conditional) and any(references) for source, references in examples):
         raise UserError(f"The {split} split of {config.data.path or config.choices.task} has no examples.")
     return examples
 
 
 def reward_context(config: Config, codec: Codec) -> RewardContext:
     def training_references() -> list[tuple[str, ...]]:
-        return [example.references for example in read_split(codec.task, config, "train")]
+        examples = read_split(codec.task, config, "train")
+        return [tuple(map(codec.task.prepare_target, example.references)) for example in examples]
 
     return RewardContext(codec.target.spellings, config.score.tokenize, config.score.lowercase, training_references)
 
@@ -93,11 +103,13 @@ def _loss_context(config: Config, codec: Codec, corpus: Corpus) -> LossContext:
 
 
 def _tokenise(task: Task, config: Config, examples: Sequence[Example], workdir: Path) -> tuple[Codec, Corpus]:
-    if saved.is_run(workdir) or config.choices.init_from:
-        owner = workdir if saved.is_run(workdir) else Path(config.choices.init_from)
-        codec = Codec.load(task, owner / VOCABULARY_FOLDER)
+    parent = config.choices.init_from
+    if saved.is_run(workdir) or (parent and not published.is_published(parent)):
+        codec = Codec.load(task, config.data, workdir if saved.is_run(workdir) else Path(parent))
     else:
         codec = Codec.learn(task, config.data, examples)
+    if codec.prefix:
+        say(f"Every source starts with {codec.prefix!r} (--data.prefix).")
     corpus = Corpus(examples, codec, config.data.max_length)
     too_long = f"more than --data.max_length={config.data.max_length} tokens"
     if not len(corpus.kept):
@@ -111,8 +123,23 @@ def _tokenise(task: Task, config: Config, examples: Sequence[Example], workdir: 
 def _initial_model(config: Config, codec: Codec, batches: Batches, resuming: bool) -> Model:
     dtype = compute_dtype(config.train.precision)
     module = config.model.build(codec.sizes, dtype)
-    if resuming or not config.choices.init_from:
-        return Model.create(module, dtype, jax.random.key(config.choices.seed), batches[0].source)
-    parent = Checkpoints(Path(config.choices.init_from))
-    params = parent.restore_weights(parent.find("best"))["params"]
-    return Model(jax.tree.map(lambda x: x.astype(wide(dtype)), params), module, dtype)
+    parent, key, source = config.choices.init_from, jax.random.key(config.choices.seed), batches[0].source
+    if resuming or not parent:
+        return Model.create(module, dtype, key, source)
+    if published.is_published(parent):
+        params = _published_params(config, codec, jax.eval_shape(lambda: Model.create(module, dtype, key, source)))
+    else:
+        checkpoints = Checkpoints(Path(parent))
+        params = checkpoints.restore_weights(checkpoints.find("best"))["params"]
+    return Model(jax.tree.map(lambda x: jnp.asarray(x, wide(dtype)), params), module, dtype)
+
+
+def _published_params(config: Config, codec: Codec, like: Model) -> PyTree:
+    name = config.choices.init_from
+    try:
+        params = config.model.convert_published(published.tensors(name), codec.sizes)
+    except KeyError as error:
+        raise UserError(f"The weights of {name} lack {error}.") from None
+    if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, like.params):
+        raise UserError(f"The weights of {name} do not have the sizes that its config.json and tokenizer give.")
+    return params

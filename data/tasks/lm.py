@@ -1,0 +1,26 @@
+"""Language modelling. Each line is a sequence; an input to `decode` is the start of one."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from seqlab.config.options import Settings
+from seqlab.config.schema import DataConfig, Presets
+from seqlab.contracts.task import Example, Task
+from seqlab.data.parallel import read_sides
+
+
+class LanguageModelling(Task):
+    conditional = False
+    defaults: ClassVar[Settings] = {
+        **{"model": "transformer", "metric": ("perplexity", "bpc"), "loss.label_smoothing": 0.0},
+        **{"decode.method": "sample", "decode.constraint": "continuation", "train.steps": 2000},
+    }
+    presets: ClassVar[Mapping[str, Presets]] = {"bytenet": {"paper": {"model.width": 512}}}
+    unused = (
+        *("data.source", "data.source_vocab", "data.prefix"),
+        *("model.encoder_layers", "model.encoder", "model.attention", "model.unfold"),
+    )
+
+    def read(self, config: DataConfig, split: str) -> list[Example]:
+        side = config.target or ("text" if config.path.startswith("tfds:") else "txt")
+        return [Example("", (line,)) for line in read_sides(config.path, split, target=side)[0] if line]

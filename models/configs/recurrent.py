@@ -1,0 +1,165 @@
+"""The flags and sizes of the recurrent models, and how each wires the decoder that they share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+
+from seqlab.config.options import Settings, option
+from seqlab.config.schema import Presets, Vocabularies
+from seqlab.errors import UserError
+from seqlab.models.configs.text import TINY_RUN, TextConfig
+
+if TYPE_CHECKING:
+    from seqlab.contracts.model import Stepwise
+
+
+class Wiring(NamedTuple):
+    """The choices in which attention decoders differ."""
+
+    embedding: int  # features of an input that the first layer reads; any further ones join the query
+    hidden: int
+    layers: int
+    attend_after: int  # layers that are updated before attention. With none, the query is the old top state.
+    score: Literal["additive", "bilinear", "dot"]
+    feed: Literal["nothing", "readout", "context"]  # what joins the next step's input
+    readout: Literal["dense", "dense_with_input", "state", "state_and_context"]
+    upper_context: Literal["none", "previous", "current"] = "none"  # what the layers above the first are given
+    residual: bool = False  # around the layers above the first
+    bridge: bool = True  # start from the mean of the source, not from zero
+
+
+@dataclass(frozen=True)
+class RecurrentConfig(TextConfig):
+    @property
+    def wiring(self) -> Wiring:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class LSTMConfig(RecurrentConfig):
+    """Bahdanau et al. 2015, Luong et al. 2015 and Vinyals et al. 2015. The `paper` size is Luong's."""
+
+    decoder_only: ClassVar[bool] = True
+    presets: ClassVar[Presets] = {
+        "tiny": {"model.embedding": 8, "model.hidden": 16, **TINY_RUN},
+        "small": {"train.learning_rate": 4e-3, "train.warmup_steps": 100},
+        "paper": {
+            **{"model.embedding": 1000, "model.hidden": 1000, "model.dropout": 0.2, "model.tie_embeddings": False},
+            **{"model.encoder_layers": 4, "model.decoder_layers": 4, "data.vocab_size": 50000},
+            **{"train.learning_rate": 1e-3, "train.warmup_steps": 4000, "train.schedule": "inverse_sqrt"},
+            **{"train.steps": 350_000, "train.batch_tokens": 4096, "train.validate_every": 5000},
+        },
+    }
+
+    embedding: int = option(128, "Features of the embeddings and of the readout.", at_least=1)
+    hidden: int = option(256, "Units of each layer; each direction of a bidirectional one has half.", at_least=2)
+    encoder_layers: int = option(1, "Layers of the encoder.", at_least=1)
+    decoder_layers: int = option(1, "Layers of the decoder.", at_least=1)
+    encoder: Literal["bidirectional", "reversed"] = option("bidirectional", "Read both ways, or from the last token.")
+    attention: Literal["luong", "bahdanau", "vinyals"] = option(
+        "luong",
+        "luong updates, then attends with a bilinear score; vinyals with an additive one; "
+        "bahdanau attends with an additive one first.",
+    )
+    input_feeding: bool = option(
+        True, "Feed each readout to the next step.", only_if={"attention": ("luong", "vinyals")}
+    )
+
+    def __post_init__(self) -> None:
+        if self.hidden % 2:
+            raise UserError(f"--model.hidden={self.hidden} must be even: each direction of the encoder has half.")
+
+    @property
+    def wiring(self) -> Wiring:
+        sizes = self.embedding, self.hidden, self.decoder_layers
+        if self.attention == "bahdanau":
+            return Wiring(*sizes, attend_after=0, score="additive", feed="nothing", readout="dense_with_input")
+        return Wiring(
+            *sizes,
+            attend_after=self.decoder_layers,
+            score="bilinear" if self.attention == "luong" else "additive",
+            feed="readout" if self.input_feeding else "nothing",
+            readout="dense",
+        )
+
+    def build(self, vocabularies: Vocabularies, dtype: Any) -> Stepwise:
+        from seqlab.models.lstm import lstm
+
+        return lstm(self, vocabularies, dtype)
+
+
+@dataclass(frozen=True)
+class GNMTConfig(RecurrentConfig):
+    """Wu et al. 2016."""
+
+    defaults: ClassVar[Settings] = {"decode.length_penalty": 0.2, "decode.coverage_penalty": 0.2}
+    presets: ClassVar[Presets] = {
+        "tiny": {"model.hidden": 12, "model.encoder_layers": 3, **TINY_RUN},
+        "small": {"train.learning_rate": 4e-3, "train.warmup_steps": 100},
+        "paper": {
+            **{"model.hidden": 1024, "model.encoder_layers": 8, "model.decoder_layers": 8, "model.dropout": 0.2},
+            **{"model.context": "previous", "model.tie_embeddings": False, "data.vocab_size": 32000},
+            **{"train.learning_rate": 2e-4, "train.clip_norm": 5.0, "train.batch_tokens": 4096},
+            **{"train.steps": 1_000_000, "train.validate_every": 5000},
+        },
+    }
+
+    hidden: int = option(192, "Features of the embeddings, and units of every LSTM.", at_least=1)
+    encoder_layers: int = option(2, "Layers of the encoder, of which the first is bidirectional.", at_least=2)
+    decoder_layers: int = option(2, "Layers of the decoder, of which the first attends.", at_least=2)
+    context: Literal["current", "previous"] = option("current", "Which step's context the upper layers are given.")
+
+    @property
+    def wiring(self) -> Wiring:
+        return Wiring(
+            *(self.hidden, self.hidden, self.decoder_layers),
+            attend_after=1,
+            score="additive",
+            feed="context",
+            readout="state",
+            upper_context=self.context,
+            residual=True,
+            bridge=False,
+        )
+
+    def build(self, vocabularies: Vocabularies, dtype: Any) -> Stepwise:
+        from seqlab.models.gnmt import gnmt
+
+        return gnmt(self, vocabularies, dtype)
+
+
+@dataclass(frozen=True)
+class MixerRNNConfig(RecurrentConfig):
+    """Ranzato et al. 2016."""
+
+    presets: ClassVar[Presets] = {
+        "tiny": {"model.hidden": 12, **TINY_RUN},
+        "small": {"train.learning_rate": 4e-3, "train.warmup_steps": 100},
+        "paper": {
+            **{"model.hidden": 256, "model.dropout": 0.0, "model.tie_embeddings": False},
+            **{"data.vocab": "word", "data.vocab_size": 50000},
+            **{"train.optimizer": "sgd", "train.learning_rate": 0.2, "train.clip_norm": 10.0},
+            **{"train.weight_decay": 0.0, "train.batch_tokens": 800, "train.steps": 120_000},
+            "train.validate_every": 5000,
+        },
+    }
+
+    hidden: int = option(192, "Features of each embedding, and units of the LSTM.", at_least=1)
+    window: int = option(5, "Source positions in the mean that makes a key.", at_least=1)
+
+    @property
+    def wiring(self) -> Wiring:
+        return Wiring(
+            *(self.hidden, self.hidden, 1),
+            attend_after=0,
+            score="dot",
+            feed="nothing",
+            readout="state_and_context",
+            bridge=False,
+        )
+
+    def build(self, vocabularies: Vocabularies, dtype: Any) -> Stepwise:
+        from seqlab.models.mixer_rnn import mixer_rnn
+
+        return mixer_rnn(self, vocabularies, dtype)

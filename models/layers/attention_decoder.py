@@ -1,0 +1,159 @@
+"""The one LSTM decoder with attention. A `Wiring` makes it Bahdanau's, Luong's, Vinyals's, GNMT's or MIXER's.
+
+Products of a query and a key are divided by √hidden, or attention saturates under Adam.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jaxtyping import Array, Bool, Float, Int
+
+from seqlab.contracts.model import take_hypotheses
+from seqlab.models.configs.recurrent import RecurrentConfig
+from seqlab.models.layers.attention import masked_softmax
+from seqlab.models.layers.dropout import Dropout, Seeds
+from seqlab.models.layers.encoder_decoder import Decoded, Decoder, Encoded
+from seqlab.models.layers.recurrent import LSTMState, lstm_update
+
+
+class SourceMemory(NamedTuple):
+    keys: Float[Array, "B S D"]
+    values: Float[Array, "B S D"]
+    mask: Bool[Array, "B S"]
+    start: Float[Array, "B D"]  # the decoder's first hidden state
+
+
+class DecoderState(NamedTuple):
+    layers: list[LSTMState]
+    fed: Float[Array, "B K D"]  # the last step's readout or context; no features if nothing is fed
+
+
+class AttentionCell(nn.Module):
+    """The part of a step that depends on the step before."""
+
+    config: RecurrentConfig
+    dtype: Any
+
+    @nn.compact
+    def __call__(
+        self, memory: SourceMemory, state: DecoderState, x: Float[Array, "B K D"], gates: Array, seeds: Seeds
+    ) -> tuple[DecoderState, Decoded]:
+        """`gates` is `x` projected for the first layer."""
+        wiring, layers, inputs = self.config.wiring, list(state.layers), state.fed
+        if wiring.attend_after == 0:
+            context, weights = self._attend(memory, layers[-1], x)
+            inputs = jnp.concatenate([inputs, context], axis=-1)
+        layers[0] = self._update(0, layers[0], inputs, gates)
+        output = layers[0].hidden
+        for index in range(1, wiring.layers + 1):
+            if index == wiring.attend_after:
+                context, weights = self._attend(memory, layers[index - 1], x)
+            if index < wiring.layers:
+                inputs = Dropout(self.config.dropout)(output, seeds)
+                if wiring.upper_context != "none":
+                    given = context if wiring.upper_context == "current" else state.fed
+                    inputs = jnp.concatenate([inputs, given], axis=-1)
+                layers[index] = self._update(index, layers[index], inputs)
+                output = layers[index].hidden + (output if wiring.residual else 0)
+        readout = Dropout(self.config.dropout)(self._read_out(output, context, x), seeds)
+        fed = {"readout": readout, "context": context, "nothing": state.fed}[wiring.feed]
+        return DecoderState(layers, fed), Decoded(readout, jnp.concatenate([output, context], axis=-1), weights)
+
+    def _update(self, index: int, state: LSTMState, inputs: Array, gates: Array | float = 0.0) -> LSTMState:
+        project = nn.Dense(4 * self.config.wiring.hidden, use_bias=index > 0, dtype=self.dtype, name=f"layer_{index}")
+        return lstm_update(project(jnp.concatenate([inputs, state.hidden], axis=-1)) + gates, state.cell)
+
+    def _attend(
+        self, memory: SourceMemory, state: LSTMState, x: Float[Array, "B K D"]
+    ) -> tuple[Float[Array, "B K D"], Float[Array, "B K S"]]:
+        wiring, query = self.config.wiring, state.hidden
+        if not memory.mask.size:
+            return query[..., :0], query[..., :0]
+        if wiring.score == "additive":
+            energy = self.param("energy", nn.initializers.normal(wiring.hidden**-0.5), (wiring.hidden,))
+            query = self._dense(wiring.hidden, "query")(query)
+            scores = jnp.tanh(query[:, :, None] + memory.keys[:, None]) @ energy.astype(self.dtype)
+        else:
+            if wiring.score == "dot":
+                query = x[..., wiring.embedding :] + self._dense(wiring.hidden, "query")(jnp.concatenate(state, -1))
+            scores = jnp.einsum("bkd,bsd->bks", query * wiring.hidden**-0.5, memory.keys)
+        weights = masked_softmax(scores, memory.mask[:, None])
+        return weights @ memory.values, weights
+
+    def _read_out(self, output: Array, context: Array, x: Array) -> Float[Array, "B K D"]:
+        wiring = self.config.wiring
+        if wiring.readout == "state":
+            return output
+        if wiring.readout == "state_and_context":
+            return jnp.concatenate([output, nn.sigmoid(self._dense(wiring.hidden, "readout")(context))], axis=-1)
+        parts = [output, context, x] if wiring.readout == "dense_with_input" else [output, context]
+        return jnp.tanh(self._dense(wiring.embedding, "readout")(jnp.concatenate(parts, axis=-1)))
+
+    def _dense(self, features: int, name: str) -> nn.Dense:
+        return nn.Dense(features, dtype=self.dtype, name=name)
+
+
+class AttentionDecoder(Decoder):
+    config: RecurrentConfig
+    dtype: Any
+
+    def setup(self) -> None:
+        hidden = self.config.wiring.hidden
+        self.keys = nn.Dense(hidden, use_bias=False, dtype=self.dtype)
+        self.bridge = nn.Dense(hidden, dtype=self.dtype)
+        self.input_dropout = Dropout(self.config.dropout)
+        self.input = nn.Dense(4 * hidden, dtype=self.dtype)
+        self.cell = AttentionCell(self.config, self.dtype)
+
+    def remember(self, encoded: Encoded) -> SourceMemory:
+        states, mask, keys = encoded
+        start = jnp.zeros((len(mask), self.config.wiring.hidden), self.dtype)
+        if not mask.size:
+            return SourceMemory(states, states, mask, start)
+        if self.config.wiring.bridge:
+            total = jnp.where(mask[..., None], states, 0).sum(axis=1)
+            start = jnp.tanh(self.bridge(total / jnp.maximum(mask.sum(axis=1, keepdims=True), 1)))
+        return SourceMemory(self.keys(states) if keys is None else keys, states, mask, start)
+
+    def init_state(self, memory: SourceMemory, width: int, length: int) -> DecoderState:
+        wiring, hidden = self.config.wiring, jnp.repeat(memory.start[:, None], width, axis=1)
+        fed = {"readout": wiring.embedding, "context": memory.values.shape[-1], "nothing": 0}[wiring.feed]
+        layers = [LSTMState(hidden, jnp.zeros_like(hidden))] * wiring.layers
+        return DecoderState(layers, jnp.zeros((len(hidden), width, fed), self.dtype))
+
+    def step(
+        self,
+        memory: SourceMemory,
+        state: DecoderState,
+        position: Int[Array, ""],
+        x: Float[Array, "B K D"],
+        seeds: Seeds,
+        offset: Float[Array, "B K hidden"] | None,
+    ) -> tuple[Decoded, DecoderState]:
+        if offset is not None:
+            *lower, top = state.layers
+            state = state._replace(layers=[*lower, top._replace(hidden=top.hidden + offset.astype(self.dtype))])
+        state, decoded = self.cell(memory, state, *self._inputs(x, seeds))
+        return decoded, state
+
+    def teacher_force(self, memory: SourceMemory, x: Float[Array, "B K T D"], seeds: Seeds) -> Decoded:
+        state = self.init_state(memory, *x.shape[1:3])
+        scan = nn.scan(
+            lambda cell, state, inputs: cell(memory, state, *inputs),
+            variable_broadcast="params",
+            split_rngs={"params": False},
+        )
+        _, decoded = scan(self.cell, state, self._inputs(*jax.tree.map(lambda a: jnp.moveaxis(a, 2, 0), (x, seeds))))
+        return jax.tree.map(lambda a: jnp.moveaxis(a, 0, 2), decoded)
+
+    def reorder(self, state: DecoderState, position: Int[Array, ""], parents: Int[Array, "B K"]) -> DecoderState:
+        return take_hypotheses(state, parents)
+
+    def offset_size(self) -> int:
+        return self.config.wiring.hidden
+
+    def _inputs(self, x: Float[Array, "... D"], seeds: Seeds) -> tuple[Array, Array, Seeds]:
+        x = self.input_dropout(x, seeds)
+        return x, self.input(x[..., : self.config.wiring.embedding]), seeds
