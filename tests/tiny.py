@@ -30,6 +30,10 @@ def slow(*values):
     return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
+# The contract's tests cover every model. A test of what is built on the contract needs one for each kind of state.
+FAMILIES = ["lstm", "transformer", *slow("bytenet")]
+
+
 def padded(rows, length):
     return jnp.array([[*row, *[PAD] * (length - len(row))] for row in rows], jnp.int32)
 
@@ -54,15 +58,15 @@ def keys_for(batch, seed=0):
     return example_keys(jax.random.key(seed), batch.ids)
 
 
-def make_model(name="lstm", size=V, **flags):
-    return _model(name, size, jax.config.jax_enable_x64, tuple({"dropout": 0, **flags}.items()))
+def make_model(name="lstm", size=V, conditional=True, **flags):
+    return _model(name, size, conditional, jax.config.jax_enable_x64, tuple({"dropout": 0, **flags}.items()))
 
 
 @functools.cache
-def _model(name, size, double, flags):
+def _model(name, size, conditional, double, flags):
     config = resolve({"model": name, "size": "tiny", **{f"model.{key}": value for key, value in flags}}, {}).model
     dtype = jnp.dtype("float64" if double else "float32")
-    module = config.build(Vocabularies(size, size, True), dtype)
+    module = config.build(Vocabularies(size, size, True, conditional), dtype)
     model = Model.create(module, dtype, jax.random.key(1), one_example().source)
     # Biases start at 0 and scales at 1, where a mistake in using them would not show.
     random = np.random.default_rng(0)

@@ -13,7 +13,7 @@ from seqlab.decoding.beam import LastScore, LogProbability, beam_search, best_ex
 from seqlab.decoding.sampling import likeliest, rollout
 from seqlab.decoding.stepper import model_stepper, normalised
 from tests.tiny import (
-    MODELS,
+    FAMILIES,
     OUTPUTS,
     assert_close,
     make_model,
@@ -29,7 +29,7 @@ SIZE, LENGTH = 4, 6
 LIMITS = np.array([6, 6, 6, 6, 5, 4, 2, 1] * 2)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", FAMILIES)
 def test_a_full_width_beam_equals_enumeration(name):
     source = uneven_batch().source
 

@@ -12,7 +12,7 @@ from seqlab.decoding.constraints import Permutation, Subsequence
 from seqlab.decoding.rules import ActorRule
 from seqlab.decoding.search import Member, Plan, log_probability, search
 from seqlab.decoding.steering import annealed_noise, create_actor
-from tests.tiny import MODELS, OUTPUTS, assert_close, make_batch, make_model, one_example, step_log_probs
+from tests.tiny import FAMILIES, OUTPUTS, assert_close, make_batch, make_model, one_example, step_log_probs
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -31,12 +31,28 @@ def output_log_probs(model, batch):
 
 
 def test_an_ensemble_averages_the_probabilities_of_each_step():
-    models, batch = [make_model(name) for name in MODELS], one_example()
+    models, batch = [make_model(name) for name in ("lstm", "transformer")], one_example()
     steps = np.mean([np.exp(output_log_probs(model, batch)[0]) for model in models], axis=0)
     expected = np.log(steps).sum(axis=-1)
     found = run([Member(model) for model in models], batch, beam_size=15, n_best=15, length_penalty=0)
     assert found.tokens[0].tolist() == OUTPUTS[np.argsort(-expected)].tolist()
     assert_close(found.scores[0], np.sort(expected)[::-1])
+
+
+def test_shallow_fusion_ranks_by_both_models_and_reports_the_first_one_s_probability():
+    model, language_model, batch = make_model(), make_model(conditional=False), one_example()
+    own, other = (output_log_probs(one, batch)[0].sum(axis=-1) for one in (model, language_model))
+    plan = Plan(DecodeConfig(beam_size=15, n_best=15, length_penalty=0, lm_weight=0.7), 3)
+    found = search([Member(model)], batch.source, jnp.array([3]), batch.ids, 0, plan, Member(language_model))
+    order = np.argsort(-own - 0.7 * other)
+    assert found.tokens[0].tolist() == OUTPUTS[order].tolist() != OUTPUTS[np.argsort(-own)].tolist()
+    assert_close(found.scores[0], (own + 0.7 * other)[order])
+    assert_close(found.log_probs[0], own[order])
+
+
+def test_a_coverage_penalty_needs_attention():
+    with pytest.raises(UserError, match="has none"):
+        run([Member(make_model("bytenet"))], one_example(), coverage_penalty=0.2)
 
 
 def test_log_probabilities_of_given_outputs():
@@ -62,7 +78,7 @@ def test_noise_falls_as_one_over_the_step():
         assert steer(None, position).std(axis=(0, 2)).tolist() == pytest.approx([0, 0.6 / (position + 1)], rel=0.03)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", FAMILIES)
 def test_a_new_actor_decodes_as_the_model_alone(name):
     model, batch = make_model(name), sources()
     size = jax.eval_shape(lambda: model.blank_features(model.encode(batch.source), 1)).shape[-1]

@@ -15,7 +15,7 @@ from seqlab.decoding.constraints import Permutation
 from seqlab.losses.bso import bleu_cost, find_violations, margin_loss, unit_cost
 from seqlab.losses.likelihood import predict
 from tests.tiny import (
-    MODELS,
+    FAMILIES,
     assert_close,
     assert_matches_finite_differences,
     estimate,
@@ -121,7 +121,7 @@ def test_no_loss_means_that_the_beam_returns_gold():
 
 
 @pytest.mark.parametrize("constrained", [*slow(False), True])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", FAMILIES)
 def test_on_a_real_model_with_dropout(name, constrained):
     golds = list(itertools.permutations((2, 3, 4)))
     # The same id gives every row the same dropout masks, and so the same scores.

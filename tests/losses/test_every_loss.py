@@ -15,7 +15,18 @@ from seqlab.contracts.model import Model
 from seqlab.models.layers.encoder_decoder import EncoderDecoder
 from seqlab.training.checkpoints import Checkpoints
 from seqlab.training.step import Learner
-from tests.tiny import MODELS, assert_close, estimate, flat, keys_for, make_batch, make_loss, make_model, uneven_batch
+from tests.tiny import (
+    MODELS,
+    assert_close,
+    estimate,
+    flat,
+    keys_for,
+    make_batch,
+    make_loss,
+    make_model,
+    slow,
+    uneven_batch,
+)
 
 LOSSES = list(registry.LOSSES)
 OPTIONS = [
@@ -47,19 +58,39 @@ def check_shapes(model_name, size, name, flags):
     assert "loss" in statistics
 
 
-@pytest.mark.parametrize(("model", "name"), list(itertools.product(MODELS, LOSSES)))
+def in_turn(models, others):
+    """Pairs in which each of both lists appears at least once."""
+    return [(models[at % len(models)], others[at % len(others)]) for at in range(max(len(models), len(others)))]
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        pytest.param(*pair, marks=() if pair in in_turn(MODELS, LOSSES) else pytest.mark.slow)
+        for pair in itertools.product(MODELS, LOSSES)
+    ],
+)
 def test_every_pair_traces_in_bfloat16(model, name):
     check_shapes(model, "tiny", name, {})
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("model", "option"), in_turn(MODELS, OPTIONS) + in_turn(MODELS[::-1], OPTIONS))
+def test_every_option_traces_in_bfloat16(model, option):
+    check_shapes(model, "tiny", *option)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("model", "name"), list(itertools.product(MODELS, LOSSES)))
+def test_every_loss_has_a_finite_gradient_on_every_model(model, name):
+    loss = make_loss(name)
+    found = estimate(loss, make_model(model, dropout=0.1), uneven_batch(), step=1)
+    assert np.isfinite(flat(found)).all()
+    assert flat(found.gradient if loss.trains("decoder") else found.feedback).any()
+
+
+@pytest.mark.parametrize("size", ["small", *slow("paper")])
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize(("name", "flags"), OPTIONS)
-def test_every_option_traces_in_bfloat16(model, name, flags):
-    check_shapes(model, "tiny", name, flags)
-
-
-@pytest.mark.parametrize(("model", "size"), list(itertools.product(MODELS, ["small", "paper"])))
 def test_every_size_traces(model, size):
     check_shapes(model, size, "xent", {})
 
@@ -92,13 +123,6 @@ def test_a_model_s_penalty_counts_once_for_each_example(name, flags):
     assert estimate(loss, model, uneven_batch()).gradient["penalty"] == pytest.approx(3 * loss.trains("penalty"))
 
 
-@pytest.fixture(scope="module", params=MODELS)
-def warm_start(request, toy, tmp_path_factory):
-    workdir = tmp_path_factory.mktemp("warm")
-    train({**toy, "model": request.param, "train.steps": 60, "workdir": workdir})
-    return workdir
-
-
 def stored(workdir):
     checkpoints = Checkpoints(workdir)
     return flat([checkpoints._restore(checkpoints.find("last"), item, None) for item in ("weights", "state")])
@@ -106,8 +130,10 @@ def stored(workdir):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("float64")
-@pytest.mark.parametrize("name", LOSSES)
-def test_every_loss_trains_every_model_resumes_exactly_and_ignores_the_device_count(warm_start, name, tmp_path):
+@pytest.mark.parametrize(("model", "name"), in_turn(MODELS, LOSSES))
+def test_fine_tuning_resumes_exactly_and_ignores_the_device_count(toy, model, name, tmp_path):
+    warm_start = tmp_path / "warm"
+    train({**toy, "model": model, "train.steps": 60, "workdir": warm_start})
     common = {"init_from": warm_start, "loss": name, "train.precision": "float64", "train.batch_tokens": 35}
     common |= {"train.steps": 12, "train.validate_every": 12, "train.log_every": 1, "devices": 1}
     whole, resumed, parallel = (tmp_path / folder for folder in ("whole", "resumed", "parallel"))

@@ -10,7 +10,7 @@ import pytest
 from seqlab.losses import baselines
 from seqlab.losses.reinforce import Samples
 from tests.tiny import (
-    MODELS,
+    FAMILIES,
     OUTPUTS,
     assert_close,
     assert_frequencies,
@@ -76,7 +76,7 @@ def mean_and_exact_gradients(loss, model, gold_steps=0):
     return mean, gradient_of(objective, model)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", FAMILIES)
 def test_the_mean_over_all_outcomes_is_the_exact_gradient(name):
     assert_close(*mean_and_exact_gradients(make(baseline="leave_one_out"), make_model(name)))
 

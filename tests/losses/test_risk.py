@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.tiny import (
-    MODELS,
+    FAMILIES,
     OUTPUTS,
     assert_close,
     estimate,
@@ -26,7 +26,7 @@ def given(loss, model, batch, candidates):
     return jax.jit(loss.differentiate)(model, {}, batch, keys_for(batch), 0, jnp.asarray(candidates))
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", FAMILIES)
 def test_over_every_output_it_is_minus_the_expected_reward(name):
     model, batch = make_model(name), one_example()
 

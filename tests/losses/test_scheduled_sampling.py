@@ -14,7 +14,7 @@ from seqlab.losses.configs import GoldScheduleConfig
 from seqlab.losses.likelihood import predict
 from seqlab.losses.schedules import gold_coins, gold_probability
 from tests.tiny import (
-    MODELS,
+    FAMILIES,
     assert_close,
     assert_frequencies,
     assert_matches_finite_differences,
@@ -73,7 +73,7 @@ def test_always_feeding_gold_is_cross_entropy(name, flags):
     assert_close(flat(found[:2]), flat(expected[:2]))
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", FAMILIES)
 def test_the_exact_form_is_the_fixed_point_of_the_two_pass_form(name):
     model = make_model(name, size=6, dropout=0.2)
     batch = make_batch([[2, 3, 4], [5], [4, 4]] * 4, [[3, 2, 5, 4, 2], [2, 2, 3], [5, 4, 3, 2]] * 4)
@@ -129,7 +129,7 @@ def test_e2e_with_one_token_feeds_the_likeliest():
     assert_close(flat(found.gradient), flat(expected.gradient))
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", FAMILIES)
 def test_e2e_with_every_token_feeds_the_mean_embedding_and_differentiates_through_it(name):
     model, batch = make_model(name), one_example()
 

@@ -9,7 +9,7 @@ from seqlab.contracts.keys import branch
 from seqlab.contracts.model import FORBIDDEN
 from seqlab.losses.likelihood import predict, smoothed_nll
 from tests.tiny import (
-    MODELS,
+    FAMILIES,
     assert_close,
     estimate,
     flat,
@@ -39,7 +39,7 @@ def test_smoothing_agrees_with_optax_over_the_tokens_that_can_be_emitted(smoothi
     assert_close(smoothed_nll(jnp.zeros(6).at[0].set(FORBIDDEN), jnp.array(3), smoothing), np.log(5))
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", FAMILIES)
 def test_the_gradient_is_that_of_the_stepwise_log_likelihood(name):
     model, batch = make_model(name), one_example()
     found = estimate(make_loss("xent", label_smoothing=0), model, batch)

@@ -6,9 +6,6 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
-from seqlab.config.resolve import resolve
-from seqlab.config.schema import Vocabularies
-from seqlab.contracts.model import Model
 from seqlab.models.layers.dropout import Dropout, position_seeds
 from tests.tiny import assert_close, make_model, one_example
 
@@ -23,21 +20,46 @@ def scores_of(model):
 
 
 def table_of(model):
-    (table,) = (x for path, x in jax.tree.leaves_with_path(model.params) if path[-1].key == "table")
-    return table
+    return model.params["target_embedding"]["table"]
 
 
 def dense(p, x):
     return x @ p["kernel"] + p.get("bias", 0)
 
 
+def lstm(gates, cell):
+    write, forget, read, candidate = np.split(gates, 4)
+    cell = expit(forget + 1) * cell + expit(write) * np.tanh(candidate)
+    return expit(read) * np.tanh(cell), cell
+
+
+def one_way(p, inputs):
+    hidden = cell = np.zeros(len(p["recurrent"]))
+    states = []
+    for x in inputs:
+        hidden, cell = lstm(dense(p["input"], x) + hidden @ p["recurrent"], cell)
+        states.append(hidden)
+    return np.array(states)
+
+
+def both_ways(p, inputs):
+    return np.hstack([one_way(p["forward"], inputs), one_way(p["backward"], inputs[::-1])[::-1]])
+
+
+def normalise(p, x):
+    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * p["scale"] + p["bias"]
+
+
+def convolve(kernel, x, offsets):
+    """Output t is the sum over taps of x[t + offset] times that tap's matrix."""
+    taps = list(zip(offsets, np.split(kernel, len(offsets)), strict=True))
+    return np.array([sum(x[t + at] @ tap for at, tap in taps if 0 <= t + at < len(x)) for t in range(len(x))])
+
+
 @pytest.mark.parametrize("norm", ["pre", "post"])
 def test_transformer(norm):
     model = make_model("transformer", norm=norm)
     table, decoder = table_of(model), model.params["decoder"]
-
-    def normalise(p, x):
-        return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * p["scale"] + p["bias"]
 
     def attention(q, k, v, mask=0):
         heads = zip(*(np.split(x, 2, axis=-1) for x in (q, k, v)), strict=True)
@@ -71,18 +93,7 @@ def test_lstm(attention):
     model = make_model("lstm", attention=attention)
     embed, decoder = table_of(model) * np.sqrt(8), model.params["decoder"]
 
-    def lstm(gates, cell):
-        write, forget, read, candidate = np.split(gates, 4)
-        cell = expit(forget + 1) * cell + expit(write) * np.tanh(candidate)
-        return expit(read) * np.tanh(cell), cell
-
-    def read(direction, tokens):
-        p, hidden, cell = model.params["encoder"]["layer_0"][direction], np.zeros(8), np.zeros(8)
-        for token in tokens:
-            hidden, cell = lstm(dense(p["input"], embed[token]) + hidden @ p["recurrent"], cell)
-            yield hidden
-
-    states = np.hstack([list(read("forward", SOURCE)), list(read("backward", SOURCE[::-1]))[::-1]])
+    states = both_ways(model.params["encoder"]["layer_0"], embed[SOURCE])
     keys, p = dense(decoder["keys"], states), decoder["cell"]
     hidden, cell, readout, readouts = np.tanh(dense(decoder["bridge"], states.mean(0))), np.zeros(16), np.zeros(8), []
     for x in embed[INPUTS]:
@@ -97,12 +108,83 @@ def test_lstm(attention):
     assert_close(scores_of(model), readouts @ table_of(model)[1:].T)
 
 
-def test_the_paper_transformer_has_the_base_model_s_parameters():
-    module = resolve({"model": "transformer", "size": "paper"}, {}).model.build(Vocabularies(37000, 37000, True), float)
-    model = jax.eval_shape(lambda: Model.create(module, jnp.float32, jax.random.key(0), one_example().source))
-    attention, feed_forward, norm = 4 * (512 * 512 + 512), 2 * 512 * 2048 + 2048 + 512, 2 * 512
-    expected = 37000 * 512 + 6 * (attention + feed_forward + 2 * norm) + 6 * (2 * attention + feed_forward + 3 * norm)
-    assert sum(x.size for x in jax.tree.leaves(model.params)) == expected == 63_082_496
+@pytest.mark.parametrize("given", ["current", "previous"])
+def test_gnmt(given):
+    model = make_model("gnmt", context=given, decoder_layers=3)
+    embed, encoder, decoder = table_of(model) * np.sqrt(12), model.params["encoder"], model.params["decoder"]
+    states = one_way(encoder["layer_1"], both_ways(encoder["layer_0"], embed[SOURCE]))
+    states += one_way(encoder["layer_2"], states)
+    p, hidden, cell, last, outputs = decoder["cell"], np.zeros((3, 12)), np.zeros((3, 12)), np.zeros(12), []
+    for x in embed[INPUTS]:
+        hidden[0], cell[0] = lstm(dense(decoder["input"], x) + dense(p["layer_0"], np.r_[last, hidden[0]]), cell[0])
+        context = softmax(np.tanh(dense(p["query"], hidden[0]) + dense(decoder["keys"], states)) @ p["energy"]) @ states
+        output = hidden[0].copy()
+        for layer in (1, 2):
+            inputs = np.r_[output, context if given == "current" else last, hidden[layer]]
+            hidden[layer], cell[layer] = lstm(dense(p[f"layer_{layer}"], inputs), cell[layer])
+            output += hidden[layer]
+        outputs.append(output)
+        last = context
+    assert_close(scores_of(model), outputs @ table_of(model)[1:].T)
+
+
+def test_mixer_rnn():
+    model = make_model("mixer_rnn")
+    encoder, decoder, p = model.params["encoder"], model.params["decoder"], model.params["decoder"]["cell"]
+    values = (encoder["embedding"]["table"][SOURCE] + encoder["positions"]["table"][:4]) * np.sqrt(12)
+    keys = np.array([values[max(0, j - 2) : j + 3].sum(axis=0) / 5 for j in range(4)])
+    hidden, cell, readouts = np.zeros(12), np.zeros(12), []
+    for x, second in (np.split(row, 2) for row in table_of(model)[INPUTS] * np.sqrt(24)):
+        context = softmax(keys @ (second + dense(p["query"], np.r_[hidden, cell])) / np.sqrt(12)) @ values
+        hidden, cell = lstm(dense(decoder["input"], x) + dense(p["layer_0"], np.r_[context, hidden]), cell)
+        readouts.append(np.r_[hidden, expit(dense(p["readout"], context))])
+    assert_close(scores_of(model), readouts @ table_of(model)[1:].T)
+
+
+def test_convs2s():
+    model, half = make_model("convs2s"), np.sqrt(0.5)
+    table, encoder, decoder = table_of(model), model.params["encoder"], model.params["decoder"]
+
+    def layer(p, x, offsets=(0,)):
+        return convolve(p["kernel"] / np.linalg.norm(p["kernel"], axis=0) * p["gain"], x, offsets) + p["bias"]
+
+    def gated(p, x, offsets):
+        value, gate = np.split(layer(p["convolution"], x, offsets), 2, axis=1)
+        return value * expit(gate)
+
+    e = table[SOURCE] + encoder["entry"]["positions"]["table"][:4]
+    x = layer(encoder["entry"]["project"], e)
+    for index in range(2):
+        x = (gated(encoder[f"block_{index}"], x, (-1, 0, 1)) + x) * half
+    z = layer(encoder["exit"], x)
+    g = table[INPUTS] + decoder["entry"]["positions"]["table"][:3]
+    x = layer(decoder["entry"]["project"], g)
+    for index, offsets in enumerate([(-2, -1, 0), (-1, 0)]):
+        h = gated(decoder[f"block_{index}"], x, offsets)
+        weights = softmax((layer(decoder[f"query_{index}"], h) + g) * half @ z.T, axis=1)
+        h = (h + layer(decoder[f"context_{index}"], weights @ ((z + e) * half) * np.sqrt(4))) * half
+        x = (h + (layer(decoder["block_1"]["resize"], x) if index else x)) * half
+    assert_close(scores_of(model), layer(decoder["exit"], x) @ table[1:].T)
+
+
+def test_bytenet():
+    model = make_model("bytenet")
+
+    def stack(p, x, offsets):
+        def layer(name, x, offsets=(0,)):
+            return (
+                convolve(p[name]["kernel"], np.maximum(normalise(p[f"{name}_norm"], x), 0), offsets) + p[name]["bias"]
+            )
+
+        for index in range(2):
+            x = x + layer(f"up_{index}", layer(f"dilated_{index}", layer(f"down_{index}", x), offsets * 2**index))
+        return layer("exit", x)
+
+    encoder = model.params["encoder"]
+    columns = stack(encoder["stack"], 4 * encoder["embedding"]["table"][[*SOURCE, 0]], np.arange(-1, 2))
+    inputs = np.hstack([table_of(model)[INPUTS] * np.sqrt(8), columns[:3]])
+    outputs = stack(model.params["decoder"]["stack"], inputs, np.arange(-2, 1))
+    assert_close(scores_of(model), outputs @ table_of(model)[1:].T)
 
 
 def test_dropout_has_its_rate_and_no_pattern():

@@ -13,7 +13,7 @@ from seqlab.report.history import read_history
 from seqlab.training.checkpoints import Checkpoints
 from seqlab.training.collapse import collapse_signs
 from seqlab.training.logs import Logs
-from tests.tiny import MODELS, flat
+from tests.tiny import FAMILIES, flat
 
 
 def everything(workdir):
@@ -25,7 +25,7 @@ def losses(workdir):
     return [(row["step"], row["loss"]) for row in read_history(workdir) if row["split"] == "train"]
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", FAMILIES)
 def test_twenty_steps_equal_seven_and_thirteen(toy, model, tmp_path):
     settings = {**toy, "model": model, "train.log_every": 1}
     train({**settings, "train.steps": 20, "workdir": tmp_path / "whole"})

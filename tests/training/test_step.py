@@ -9,7 +9,7 @@ from seqlab.config.schema import TrainConfig
 from seqlab.losses.xent import CrossEntropy
 from seqlab.training.optimizer import learning_rate, update_average
 from seqlab.training.step import Learner
-from tests.tiny import MODELS, assert_close, flat, make_batch, make_loss, make_model, slow, uneven_batch
+from tests.tiny import FAMILIES, assert_close, flat, make_batch, make_loss, make_model, slow, uneven_batch
 
 PLAIN_DESCENT = {"optimizer": "sgd", "learning_rate": 1, "warmup_steps": 0, "weight_decay": 0, "clip_norm": 0}
 
@@ -24,7 +24,7 @@ def gradient(model, loss, devices, accumulate=1):
 
 @pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize("loss", ["xent", *slow("reinforce")])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", FAMILIES)
 def test_one_two_and_four_devices_give_the_same_gradient_on_unequal_lengths(name, loss):
     model = make_model(name)
     expected = gradient(model, make_loss(loss), 1)
