@@ -91,7 +91,7 @@ def test_logits_at_every_distance(transformers, settings, design, tmp_path):
 def test_it_fine_tunes_with_no_pytorch_and_resumes_without_the_original(published, settings, tmp_path):
     copy, run = shutil.copytree(published, tmp_path / "model"), tmp_path / "run"
     flags = {**settings, "init_from": f"hf:{copy}", "loss": "reinforce", "train.steps": 2, "workdir": run}
-    check = "import sys, seqlab.cli; seqlab.cli.main(); sys.exit('torch' in sys.modules)"
+    check = "import sys; sys.modules.update(torch=None, transformers=None); import seqlab.cli; seqlab.cli.main()"
     subprocess.run([sys.executable, "-c", check, "train", *(f"--{k}={v}" for k, v in flags.items())], check=True)
     shutil.rmtree(copy)
     assert seqlab.train({"workdir": run, "train.steps": 3, "devices": 1})["step"] == 3
