@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqlab.contracts.batch import Batch, Stream
+from seqlab.contracts.batch import Batch
 from seqlab.contracts.task import Example
 from seqlab.data.codec import Codec
 
@@ -19,7 +19,8 @@ class Corpus:
     """Tokenised training pairs: one for each reference of each example."""
 
     def __init__(self, examples: Sequence[Example], codec: Codec, max_length: int) -> None:
-        self.sources = codec.encode_sources([example.source for example in examples])
+        self.input = codec.source
+        self.sources = codec.source.encode([example.source for example in examples], keep=True)
         self.targets = codec.encode_targets([text for example in examples for text in example.references])
         self._counts = np.array([len(example.references) for example in examples])
         self._first = np.cumsum(self._counts) - self._counts
@@ -28,7 +29,7 @@ class Corpus:
         # A pair is as long as its longest reference, so that a reward sees every one of them whole.
         longest = np.maximum.reduceat(self.targets.lengths, self._first)
         self.lengths = np.stack([self.sources.lengths, longest], axis=1)[self._example]
-        self.empty = ((self.lengths[:, 0] == 1) & codec.task.conditional) | (self.targets.lengths == 1)
+        self.empty = (self.sources.blank[self._example] & codec.task.conditional) | (self.targets.lengths == 1)
         self.too_long = ~self.empty & (self.lengths.max(axis=1) > max_length)
         self.kept = np.flatnonzero(~self.empty & ~self.too_long)
 
@@ -38,7 +39,7 @@ class Corpus:
         present = (self._slots < self._counts[examples, None]) & (pairs >= 0)[:, None]
         references = np.where(present, self._first[examples, None] + self._slots, -1)
         arrays: tuple[Any, ...] = (
-            {"text": Stream._make(self.sources.padded(examples, source_length))},
+            self.sources.padded(examples, source_length),
             self.targets.padded(pairs, target_length)[0],
             self.targets.padded(references, target_length)[0],
             np.maximum(pairs, 0).astype(np.int32),
@@ -46,7 +47,7 @@ class Corpus:
         return Batch(*arrays)
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(self.sources.tokens.data)
+        digest = hashlib.sha256(self.input.fingerprint(self.sources))
         digest.update(self.targets.tokens.data)
         return digest.hexdigest()
 
@@ -77,7 +78,8 @@ class Batches:
 
     def __getitem__(self, step: int) -> Batch:
         epoch, index = divmod(step, self.per_epoch)
-        return self._batch(*self._epoch(epoch)[index])
+        batch, random = self._batch(*self._epoch(epoch)[index]), np.random.default_rng([self._seed, epoch, index + 1])
+        return batch._replace(source=self._corpus.input.augment(batch.source, random))
 
     def alike(self, count: int) -> list[Batch]:
         """Independent random batches of the commonest shape."""

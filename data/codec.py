@@ -1,4 +1,4 @@
-"""A run's way between text and tokens, which training and decoding share."""
+"""A run's way between its data and arrays, which training and decoding share."""
 
 import dataclasses
 import functools
@@ -8,13 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
+from seqlab.config.options import Settings
 from seqlab.config.schema import DataConfig, Vocabularies
-from seqlab.contracts.batch import EOS
+from seqlab.contracts.batch import MOST_TOKENS
 from seqlab.contracts.task import Example, Task
 from seqlab.data import vocabulary
-from seqlab.data.ragged import Ragged
-from seqlab.data.text import clean
+from seqlab.data.inputs import Input, MediaInput, TextInput, source_text, tokenise, too_many_tokens
+from seqlab.data.ragged import Ragged, Sources
 from seqlab.data.vocabulary import FOLDER, Vocabulary
+from seqlab.errors import UserError
 from seqlab.files import read_json, write_text
 
 LENGTH_SLACK = 10  # tokens that an output may have beyond its share of the source's length
@@ -23,35 +25,41 @@ LENGTH_SLACK = 10  # tokens that an output may have beyond its share of the sour
 @dataclasses.dataclass(frozen=True)
 class Codec:
     task: Task
-    source: Vocabulary
+    source: Input
     target: Vocabulary
-    length_ratio: float = 2.0  # an output is cut at this many tokens per source token, plus the slack
-    prefix: str = ""
+    length_ratio: float = 2.0  # an output is cut at this many tokens per source position, plus the slack
+    survey: Settings = dataclasses.field(default_factory=dict)  # see `Task.survey`
 
     @classmethod
     def learn(cls, task: Task, config: DataConfig, examples: Sequence[Example]) -> "Codec":
-        sources = [_source_text(task, config.prefix, example.source) for example in examples]
         targets = [task.prepare_target(reference) for example in examples for reference in example.references]
+        survey = task.survey(config, examples)
+        if medium := task.medium(config, survey):
+            target = vocabulary.create(config.vocab, targets, config.vocab_size)
+            return cls(task, MediaInput(medium), target, survey=survey)
+        sources = [source_text(task, config.prefix, example.source) for example in examples]
         if config.source_vocab == "shared":
             source = target = vocabulary.create(config.vocab, [*filter(None, sources), *targets], config.vocab_size)
         else:
             source = vocabulary.create(config.source_vocab, sources, config.vocab_size)
             target = vocabulary.create(config.vocab, targets, config.vocab_size)
-        return cls(task, source, target, prefix=config.prefix)
+        return cls(task, TextInput(task, source, config.prefix), target)
 
     @classmethod
     def load(cls, task: Task, config: DataConfig, run: Path) -> "Codec":
         facts = read_json(run / FOLDER / "codec.json")
-        target = vocabulary.load(run / FOLDER / "target")
+        target, survey = vocabulary.load(run / FOLDER / "target"), facts.get("survey", {})
+        if medium := task.medium(config, survey):
+            return cls(task, MediaInput(medium), target, facts["length_ratio"], survey)
         source = target if facts["shared"] else vocabulary.load(run / FOLDER / "source")
-        return cls(task, source, target, facts["length_ratio"], config.prefix)
+        return cls(task, TextInput(task, source, config.prefix), target, facts["length_ratio"])
 
     def save(self, run: Path) -> None:
-        folder = run / FOLDER
-        self.target.save(folder / "target")
-        if not self.sizes.shared:
-            self.source.save(folder / "source")
-        write_text(folder / "codec.json", json.dumps({"shared": self.sizes.shared, "length_ratio": self.length_ratio}))
+        self.target.save(run / FOLDER / "target")
+        if self.source.vocabulary and not self.sizes.shared:
+            self.source.vocabulary.save(run / FOLDER / "source")
+        facts = {"shared": self.sizes.shared, "length_ratio": self.length_ratio, "survey": self.survey}
+        write_text(run / FOLDER / "codec.json", json.dumps(facts))
 
     def fitted_to(self, source_lengths: np.ndarray, target_lengths: np.ndarray) -> "Codec":
         """Leaves room for twice the usual output, and for all but the oddest training pairs."""
@@ -61,14 +69,25 @@ class Codec:
 
     @functools.cached_property
     def sizes(self) -> Vocabularies:
-        source, target = tuple(self.source.spellings), tuple(self.target.spellings)
-        return Vocabularies(len(source), len(target), self.source is self.target, self.task.conditional, source, target)
-
-    def encode_sources(self, lines: Sequence[str]) -> Ragged:
-        return _encode(self.source, [_source_text(self.task, self.prefix, line) for line in lines])
+        words, target = self.source.vocabulary, tuple(self.target.spellings)
+        source = tuple(words.spellings) if words else ()
+        return Vocabularies(len(source), len(target), words is self.target, self.task.input, source, target)
 
     def encode_targets(self, lines: Sequence[str]) -> Ragged:
-        return _encode(self.target, [self.task.prepare_target(line) for line in lines])
+        return tokenise(self.target, [self.task.prepare_target(line) for line in lines])
+
+    def encode_inputs(self, lines: Sequence[str], first: int = 0, keep: bool = False) -> Sources:
+        """Refuses what is past the limit, where training drops it. `first` counts the lines before these."""
+        sources = self.source.encode(lines, keep)
+        for row in np.flatnonzero(sources.lengths > MOST_TOKENS).tolist():
+            raise UserError(self.source.excess(lines[row], first + row + 1, sources.lengths[row]))
+        return sources
+
+    def encode_outputs(self, lines: Sequence[str]) -> Ragged:
+        targets = self.encode_targets(lines)
+        for row in np.flatnonzero(targets.lengths > MOST_TOKENS).tolist():
+            raise UserError(too_many_tokens(row + 1, targets.lengths[row]))
+        return targets
 
     def decode(self, source: str, tokens: Iterable[int]) -> str:
         return self.task.present(source, self.target.decode(tokens))
@@ -77,15 +96,3 @@ class Codec:
         """A language model was fitted on sources of EOS alone. Its prompt comes on top."""
         share = self.length_ratio * source_lengths if self.task.conditional else self.length_ratio + source_lengths
         return np.ceil(share).astype(np.int32) + LENGTH_SLACK
-
-
-def _source_text(task: Task, prefix: str, line: str) -> str:
-    """A line that is blank, or has the prefix already, does not get it."""
-    text, prefix = task.prepare_source(line), prefix and clean(prefix)
-    return f"{prefix} {text}" if text and prefix and not text.startswith(f"{prefix} ") else text
-
-
-def _encode(words: Vocabulary, lines: Sequence[str], chunk: int = 10_000) -> Ragged:
-    """In chunks, because lists of Python integers take several times the memory of the array."""
-    chunks = (words.encode(lines[start : start + chunk]) for start in range(0, len(lines), chunk))
-    return Ragged.of([*tokens, EOS] for encoded in chunks for tokens in encoded)

@@ -1,23 +1,29 @@
 """Text with one or more sides, from line-aligned files or from tensorflow-datasets."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from seqlab.config.schema import DataConfig
 from seqlab.contracts.task import Example
-from seqlab.data.text import OPENERS, Records, clean, read_aligned
+from seqlab.data.text import OPENERS, align, clean, stream_lines
 from seqlab.errors import UserError
 
-_SPLIT_NAMES = {"train": ("train",), "valid": ("valid", "validation", "val", "dev"), "test": ("test",)}
+SPLIT_NAMES = {"train": ("train",), "valid": ("valid", "validation", "val", "dev"), "test": ("test",)}
 
 
 def read_parallel(config: DataConfig, split: str) -> list[Example]:
     return _examples(read_sides(config.path, split, source=config.source, target=config.target))
 
 
-def read_examples(source: Path, references: Sequence[Path], records: Records | None = None) -> list[Example]:
-    """`records` finds the references in their files' lines."""
-    return _examples(read_aligned([source, *references], records))
+def read_examples(
+    source: Path,
+    references: Sequence[Path],
+    records: Callable[[Iterable[str], str], Iterable[str]],
+    read_sources: Callable[[Path], Iterable[str]] = stream_lines,
+) -> list[Example]:
+    """`records` finds the references in their files' lines, as `Task.records` does."""
+    columns = [read_sources(source), *(records(stream_lines(path), str(path)) for path in references)]
+    return _examples(align([source, *references], list(map(list, columns))))
 
 
 def read_sides(path: str, split: str, **sides: str) -> list[list[str]]:
@@ -28,13 +34,14 @@ def read_sides(path: str, split: str, **sides: str) -> list[list[str]]:
             raise UserError(f"--data.{flag} is missing, as in --data.path=DIR{usual} --data.target=en.")
     if path.startswith("tfds:"):
         return _read_tfds(path.removeprefix("tfds:"), split, sides)
-    return read_aligned([find_file(path, split, side) for side in sides.values()])
+    files = [find_file(path, split, side) for side in sides.values()]
+    return align(files, [list(stream_lines(file)) for file in files])
 
 
 def find_file(folder: str, split: str, side: str) -> Path:
     if not Path(folder).is_dir():
         raise UserError(f"--data.path={folder} is not a folder.")
-    candidates = [Path(folder, f"{name}.{side}{suffix}") for name in _SPLIT_NAMES[split] for suffix in OPENERS]
+    candidates = [Path(folder, f"{name}.{side}{suffix}") for name in SPLIT_NAMES[split] for suffix in OPENERS]
     found = [path for path in candidates if path.exists()]
     if not found:
         raise UserError(f"{candidates[0]} is missing (as plain text, .gz or .xz).")
@@ -56,7 +63,7 @@ def _read_tfds(name: str, split: str, sides: Mapping[str, str]) -> list[list[str
     except Exception as error:  # TFDS has no common base class for its failures
         cause = str(error).strip().partition("\n")[0]
         raise UserError(f"--data.path=tfds:{name} cannot be loaded: {type(error).__name__}: {cause}") from error
-    found = [splits[alias] for alias in _SPLIT_NAMES[split] if alias in splits]
+    found = [splits[alias] for alias in SPLIT_NAMES[split] if alias in splits]
     if not found:
         raise UserError(f"--data.path=tfds:{name} has no {split} split, only {', '.join(splits)}.")
     features = list(found[0].dataset_info.features.keys())

@@ -1,11 +1,11 @@
-"""Token sequences of different lengths, stored end to end."""
+"""Sequences of tokens or frames, of different lengths, stored end to end."""
 
 import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from seqlab.contracts.batch import PAD
+from seqlab.contracts.batch import PAD, Source, Stream
 
 
 class Ragged:
@@ -21,9 +21,24 @@ class Ragged:
             lengths.append(len(sequence))
         return cls(np.asarray(tokens, np.int32), np.asarray(lengths, np.int32))
 
+    def __getitem__(self, row: int) -> np.ndarray:
+        return self.tokens[self._starts[row] :][: self.lengths[row]]
+
     def padded(self, rows: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
-        """The tokens [*rows.shape, length] and lengths of `rows`, where -1 stands for an empty row."""
+        """The tokens [*rows.shape, length, ...] and lengths of `rows`, where -1 stands for an empty row."""
         lengths = np.where(rows >= 0, self.lengths[rows], 0)
         positions = np.arange(length)
-        tokens = self.tokens.take(self._starts[rows][..., None] + positions, mode="clip")
-        return np.where(positions < lengths[..., None], tokens, PAD), lengths
+        tokens = self.tokens.take(self._starts[rows][..., None] + positions, axis=0, mode="clip")
+        tokens[positions >= lengths[..., None]] = PAD
+        return np.asarray(tokens), lengths
+
+
+class Sources:
+    """The streams of some inputs. `lengths` are in positions, of which each holds `rates[name]` frames of a stream."""
+
+    def __init__(self, streams: Mapping[str, Ragged], rates: Mapping[str, int], blank: np.ndarray) -> None:
+        self.streams, self.rates, self.blank = streams, rates, blank
+        self.lengths = np.max([-(-stream.lengths // rates[name]) for name, stream in streams.items()], axis=0)
+
+    def padded(self, rows: np.ndarray, length: int) -> Source:
+        return {name: Stream._make(one.padded(rows, length * self.rates[name])) for name, one in self.streams.items()}

@@ -10,7 +10,6 @@ from typing import Any
 
 from seqlab.errors import UserError
 
-Records = Callable[[Iterable[str], str], Iterable[str]]  # as `Task.records`
 OPENERS: dict[str, Callable[..., Any]] = {"": open, ".gz": gzip.open, ".xz": lzma.open}
 
 
@@ -19,7 +18,7 @@ def clean(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text.replace("\ufeff", "")).split())
 
 
-def decode_lines(lines: Iterable[bytes], name: str) -> Iterator[str]:
+def decode_lines(lines: Iterable[bytes], name: str, tidy: Callable[[str], str] = clean) -> Iterator[str]:
     """Only a line feed ends a line. Other separators (U+2028, a form feed, a stray CR) are spaces inside one."""
     for number, raw in enumerate(lines, 1):
         try:
@@ -32,25 +31,19 @@ def decode_lines(lines: Iterable[bytes], name: str) -> Iterator[str]:
             raise UserError(f"{name}, line {number}: a NUL byte, so this is not UTF-8 text. Save the file as UTF-8.")
         if number == 1 and not line.endswith("\n") and "\r" in line.rstrip():
             raise UserError(f"{name} ends its lines with CR alone. Save it with LF or CRLF line endings.")
-        yield clean(line)
+        yield tidy(line)
 
 
-def stream_lines(path: Path) -> Iterator[str]:
+def stream_lines(path: Path, tidy: Callable[[str], str] = clean) -> Iterator[str]:
     try:
         with OPENERS.get(path.suffix, open)(path, "rb") as file:
-            yield from decode_lines(file, str(path))
+            yield from decode_lines(file, str(path), tidy)
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def read_aligned(paths: Sequence[Path], records: Records | None = None) -> list[list[str]]:
-    """The lines of each file, which must be equally many. Blank lines past the end of the shortest do not count.
-
-    `records` regroups the lines of every file but the first.
-    """
-    columns = [list(stream_lines(path)) for path in paths]
-    if records:
-        columns[1:] = [list(records(lines, str(path))) for path, lines in zip(paths[1:], columns[1:], strict=True)]
+def align(paths: Sequence[Path], columns: Sequence[list[str]]) -> list[list[str]]:
+    """The lines of each file, which must be equally many. Blank lines past the end of the shortest do not count."""
     shortest = min(range(len(paths)), key=lambda index: len(columns[index]))
     count = len(columns[shortest])
     for path, lines in zip(paths, columns, strict=True):

@@ -18,7 +18,7 @@ from seqlab.models.configs.convolutional import Block, ByteNetConfig
 from seqlab.models.layers.convolution import ConvolutionalDecoder, Window, centred
 from seqlab.models.layers.dropout import Dropout, Seeds
 from seqlab.models.layers.embedding import Embedding, Embeddings
-from seqlab.models.layers.encoder_decoder import Decoded, Encoded, EncoderDecoder, NoSource, read_text
+from seqlab.models.layers.encoder_decoder import Decoded, Encoded, EncoderDecoder, NoSource, read_stream
 
 
 class Columns(NamedTuple):
@@ -28,10 +28,10 @@ class Columns(NamedTuple):
 
 def bytenet(config: ByteNetConfig, vocabularies: Vocabularies, dtype: Any) -> EncoderDecoder:
     # A column fills half of the decoder's input. With no source, the embedding fills all of it.
-    width = config.width if vocabularies.conditional else 2 * config.width
+    width = config.width if vocabularies.input == "text" else 2 * config.width
     embeddings = Embeddings.create(vocabularies, width, config.tie_embeddings, dtype)
     source = Embedding(vocabularies.source_size, 2 * config.width, dtype)
-    encoder = ByteNetEncoder(config, dtype, source) if vocabularies.conditional else NoSource(dtype)
+    encoder = ByteNetEncoder(config, dtype, source) if vocabularies.input == "text" else NoSource(dtype)
     return EncoderDecoder(embeddings.target, embeddings.output, encoder, ByteNetDecoder(dtype, config, width))
 
 
@@ -65,7 +65,7 @@ class ByteNetEncoder(nn.Module):
     @nn.compact
     def __call__(self, source: Source, keys: Key[Array, " B"] | None) -> Encoded:
         config = self.config
-        tokens, mask, seeds = read_text({"text": unfold(source["text"], config.unfold)}, keys)
+        tokens, mask, seeds = read_stream(unfold(source["text"], config.unfold), keys)
         blocks = tuple(config.blocks(config.encoder_layers))
         stack = ResidualBlocks(blocks, config.width, config.dropout, self.dtype, name="stack")
         return Encoded(stack(self.embedding(tokens), seeds, centred(mask)), mask)

@@ -19,7 +19,7 @@ from seqlab.models.layers.attention import masked_softmax
 from seqlab.models.layers.convolution import ConvolutionalDecoder, Window, centred
 from seqlab.models.layers.dropout import Dropout, Seeds
 from seqlab.models.layers.embedding import Embedding, Embeddings
-from seqlab.models.layers.encoder_decoder import Decoded, Encoded, EncoderDecoder, read_text
+from seqlab.models.layers.encoder_decoder import Decoded, Encoded, EncoderDecoder, read_stream
 
 _HALF = 0.5**0.5
 _EMBEDDING_DEVIATION = 0.1
@@ -93,7 +93,7 @@ class ConvS2SEncoder(nn.Module):
     @nn.compact
     def __call__(self, source: Source, keys: Key[Array, " B"] | None) -> Encoded:
         config, blocks = self.config, self.config.blocks("encoder")
-        tokens, mask, seeds = read_text(source, keys)
+        tokens, mask, seeds = read_stream(source["text"], keys)
         entry = Entry(config, self.dtype, name="entry")
         embedded, x = entry(self.embedding(tokens), jnp.arange(mask.shape[1]), seeds, blocks[0].features)
         for index, block in enumerate(blocks):

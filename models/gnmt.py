@@ -16,7 +16,7 @@ from seqlab.models.configs import GNMTConfig
 from seqlab.models.layers.attention_decoder import AttentionDecoder
 from seqlab.models.layers.dropout import Dropout
 from seqlab.models.layers.embedding import Embedding, Embeddings
-from seqlab.models.layers.encoder_decoder import Encoded, EncoderDecoder, read_text
+from seqlab.models.layers.encoder_decoder import Encoded, EncoderDecoder, read_stream
 from seqlab.models.layers.recurrent import LSTM, BiLSTM, time_first
 
 
@@ -33,7 +33,7 @@ class GNMTEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, source: Source, keys: Key[Array, " B"] | None) -> Encoded:
-        tokens, mask, seeds = time_first(read_text(source, keys))
+        tokens, mask, seeds = time_first(read_stream(source["text"], keys))
         x = self.embedding(tokens)
         for index in range(self.config.encoder_layers):
             layer = (LSTM if index else BiLSTM)(self.config.hidden, self.dtype, name=f"layer_{index}")

@@ -23,13 +23,13 @@ from seqlab.models.configs import LSTMConfig
 from seqlab.models.layers.attention_decoder import AttentionDecoder
 from seqlab.models.layers.dropout import Dropout
 from seqlab.models.layers.embedding import Embedding, Embeddings
-from seqlab.models.layers.encoder_decoder import Encoded, EncoderDecoder, NoSource, read_text
+from seqlab.models.layers.encoder_decoder import Encoded, EncoderDecoder, NoSource, read_stream
 from seqlab.models.layers.recurrent import LSTM, BiLSTM, time_first
 
 
 def lstm(config: LSTMConfig, vocabularies: Vocabularies, dtype: Any) -> EncoderDecoder:
     embeddings = Embeddings.create(vocabularies, config.embedding, config.tie_embeddings, dtype)
-    encoder = LSTMEncoder(config, dtype, embeddings.source) if vocabularies.conditional else NoSource(dtype)
+    encoder = LSTMEncoder(config, dtype, embeddings.source) if vocabularies.input == "text" else NoSource(dtype)
     return EncoderDecoder(embeddings.target, embeddings.output, encoder, AttentionDecoder(config, dtype))
 
 
@@ -40,7 +40,7 @@ class LSTMEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, source: Source, keys: Key[Array, " B"] | None) -> Encoded:
-        tokens, mask, seeds = time_first(read_text(source, keys))
+        tokens, mask, seeds = time_first(read_stream(source["text"], keys))
         x, hidden = self.embedding(tokens), self.config.hidden
         for index in range(self.config.encoder_layers):
             x, name = Dropout(self.config.dropout)(x, seeds), f"layer_{index}"

@@ -17,7 +17,7 @@ from seqlab.models.layers.attention_decoder import AttentionDecoder
 from seqlab.models.layers.convolution import centred
 from seqlab.models.layers.dropout import Dropout
 from seqlab.models.layers.embedding import Embedding, Embeddings
-from seqlab.models.layers.encoder_decoder import Encoded, EncoderDecoder, read_text
+from seqlab.models.layers.encoder_decoder import Encoded, EncoderDecoder, read_stream
 
 
 def mixer_rnn(config: MixerRNNConfig, vocabularies: Vocabularies, dtype: Any) -> EncoderDecoder:
@@ -34,7 +34,7 @@ class PooledEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, source: Source, keys: Key[Array, " B"] | None) -> Encoded:
-        tokens, mask, seeds = read_text(source, keys)
+        tokens, mask, seeds = read_stream(source["text"], keys)
         positions = Embedding(MOST_TOKENS, self.config.hidden, self.dtype, name="positions")
         values = Dropout(self.config.dropout)(self.embedding(tokens) + positions(jnp.arange(mask.shape[1])), seeds)
         neighbours = centred(mask)(values, self.config.window, 1)

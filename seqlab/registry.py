@@ -11,6 +11,7 @@ TASKS = {
     "summarization": "seqlab.data.tasks.summarization:Summarization",
     "parsing": "seqlab.data.tasks.parsing:Parsing",
     "lm": "seqlab.data.tasks.lm:LanguageModelling",
+    "speech": "seqlab.data.tasks.speech:Speech",
 }
 MODELS = {
     "lstm": "seqlab.models.configs:LSTMConfig",
@@ -20,6 +21,7 @@ MODELS = {
     "bytenet": "seqlab.models.configs:ByteNetConfig",
     "transformer": "seqlab.models.configs:TransformerConfig",
     "t5": "seqlab.models.configs:T5Config",
+    "las": "seqlab.models.configs:LASConfig",
 }
 LOSSES = {
     "xent": "seqlab.losses.configs:XentConfig",

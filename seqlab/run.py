@@ -46,8 +46,10 @@ class Run:
         self.members = [Member(model, weights.get("decoding"), rule_at(config, self.step))]
         self._decoder = Decoder(self.codec, reward_context(config, self.codec))
         for partner in partners:
-            if _spellings(partner.codec) != _spellings(self.codec):
-                raise UserError(f"{partner.workdir} and {workdir} have different vocabularies, so cannot be ensembled.")
+            if _interface(partner) != _interface(self):
+                raise UserError(
+                    f"{partner.workdir} and {workdir} differ in vocabulary or input, so cannot be ensembled."
+                )
             self.members += partner.members
             require_probabilities(self.members, "--ensemble")
         self._check_language_model(config, given)
@@ -58,9 +60,9 @@ class Run:
 
     def search(self, lines: Iterable[str], **options: Any) -> Iterator[list[Output]]:
         """The `n_best` outputs for each line, with their scores. Reads and yields as it goes, in bounded memory."""
-        if isinstance(lines, str):
+        if isinstance(lines, str | Path):
             raise UserError("Pass a list of lines, not one string.")
-        return self._search(map(clean, lines), self._with(options))
+        return self._search(map(self.codec.source.clean, lines), self._with(options))
 
     def sample(self, count: int, **options: Any) -> list[str]:
         """Lines that a language model draws, from no prompt."""
@@ -71,7 +73,7 @@ class Run:
 
     def attention(self, line: str, output: str) -> dict[str, AttentionMap]:
         """The model's attention as it writes `output`, under "source", "encoder" and "decoder" where it has them."""
-        maps = self._decoder.attention(self.members[0], clean(line), clean(output))
+        maps = self._decoder.attention(self.members[0], self.codec.source.clean(line), clean(output))
         if not maps:
             raise UserError(f"The model in {self.workdir} has no attention to show.")
         return maps
@@ -80,7 +82,7 @@ class Run:
         """The log-probability of each output given its line, in nats, EOS included."""
         if isinstance(lines, str) or len(lines) != len(outputs):
             raise UserError("Pass a list of lines, and a list of as many outputs.")
-        lines, outputs = list(map(clean, lines)), list(map(clean, outputs))
+        lines, outputs = list(map(self.codec.source.clean, lines)), list(map(clean, outputs))
         return self._decoder.log_probs(self.members, lines, outputs, self.config.decode.batch_size)
 
     def examples(self, split: str) -> list[Example]:
@@ -93,7 +95,7 @@ class Run:
             raise UserError(f"--references {problem}.")
         if not references:
             return [Example("", (line,)) for line in stream_lines(inputs) if line]
-        return read_examples(inputs, references, self.codec.task.records)
+        return read_examples(inputs, references, self.codec.task.records, self.codec.source.read)
 
     def outputs(self, examples: Sequence[Example], config: Config, **options: Any) -> Outputs:
         """What the metrics of `config` read."""
@@ -187,8 +189,10 @@ def _rescored(found: list[list[Output]], lm: Run, options: DecodeConfig) -> list
     return [sorted(outputs, key=lambda output: -output.score)[: options.n_best] for outputs in scored]
 
 
-def _spellings(codec: Codec) -> tuple[list[str], list[str]]:
-    return codec.source.spellings, codec.target.spellings
+def _interface(run: Run) -> tuple[Any, ...]:
+    """How a run reads and writes."""
+    sizes, medium = run.codec.sizes, run.codec.task.medium(run.config.data, run.codec.survey)
+    return sizes.source_spellings, sizes.target_spellings, run.config.data.prefix, repr(medium)
 
 
 def _describe(options: DecodeConfig) -> str:

@@ -4,7 +4,9 @@ import random
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
+import soundfile
 from hypothesis import settings
 
 from seqlab import cli, train
@@ -18,7 +20,8 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_compile_cache(tmp_path_factory):
+def _own_caches(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("xla")))
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
@@ -67,6 +70,20 @@ def toy(tmp_path_factory):
         "devices": 1,
         **data,
     }
+
+
+@pytest.fixture(scope="session")
+def spoken(tmp_path_factory):
+    """The settings of a tiny run that learns to name a few tones, each of which follows a short silence."""
+    folder, generator = tmp_path_factory.mktemp("spoken"), np.random.default_rng(0)
+    pitches, time, rows = {"do": 300, "re": 900, "mi": 2400}, np.arange(1600) / 8000, ["path\ttext\tsplit"]
+    for index in range(160):
+        words = generator.choice(list(pitches), generator.integers(1, 4)).tolist()
+        sound = np.concatenate([0.5 * np.sin(2 * np.pi * pitches[word] * time) * (time > 0.08) for word in words])
+        soundfile.write(folder / f"{index}.wav", sound + generator.normal(0, 0.005, len(sound)), 8000)
+        rows.append(f"{index}.wav\t{' '.join(words)}\t{'train' if index >= 10 else 'test'}")
+    (folder / "manifest.tsv").write_text("\n".join(rows))
+    return {"task": "speech", "size": "tiny", "data.path": str(folder), "train.batch_tokens": 160, "devices": 1}
 
 
 @pytest.fixture(scope="session")

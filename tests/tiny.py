@@ -10,7 +10,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from seqlab import registry
-from seqlab.config.resolve import resolve
+from seqlab.config.resolve import component, resolve
 from seqlab.config.schema import Vocabularies
 from seqlab.contracts.batch import EOS, PAD, Batch, Stream
 from seqlab.contracts.keys import example_keys
@@ -43,7 +43,10 @@ def make_batch(sources, targets, source_length=None, target_length=None):
     sources, targets = ([[] if row is None else [*row, EOS] for row in side] for side in (sources, targets))
     source = Stream(padded(sources, source_length or max(map(len, sources))), jnp.array([len(row) for row in sources]))
     target = padded(targets, target_length or max(map(len, targets)))
-    return Batch({"text": source}, target, target[:, None], jnp.arange(len(targets), dtype=jnp.int32))
+    # Each token is also heard, as five frames. Their padding is not zero.
+    frames = np.random.default_rng(0).normal(size=(64, 5, 3)).astype(np.float32)[source.values]
+    audio = Stream(jnp.asarray(frames.reshape(len(sources), -1, 3)), 5 * source.lengths)
+    return Batch({"text": source, "audio": audio}, target, target[:, None], jnp.arange(len(targets), dtype=jnp.int32))
 
 
 def one_example():
@@ -58,15 +61,27 @@ def keys_for(batch, seed=0):
     return example_keys(jax.random.key(seed), batch.ids)
 
 
-def make_model(name="lstm", size=V, conditional=True, **flags):
-    return _model(name, size, conditional, jax.config.jax_enable_x64, tuple({"dropout": 0, **flags}.items()))
+def inputs_of(name):
+    """The first is its usual one."""
+    return list(component("model", name).inputs)
+
+
+def tiny_config(name, kind=None, **flags):
+    task = {"text": "translation", "nothing": "lm", "audio": "speech"}[kind or inputs_of(name)[0]]
+    return resolve({"task": task, "model": name, "size": "tiny", **flags}, {})
+
+
+def make_model(name="lstm", size=V, kind=None, **flags):
+    return _model(
+        name, size, kind or inputs_of(name)[0], jax.config.jax_enable_x64, tuple({"dropout": 0, **flags}.items())
+    )
 
 
 @functools.cache
-def _model(name, size, conditional, double, flags):
-    config = resolve({"model": name, "size": "tiny", **{f"model.{key}": value for key, value in flags}}, {}).model
+def _model(name, size, kind, double, flags):
+    config = tiny_config(name, kind, **{f"model.{key}": value for key, value in flags}).model
     dtype = jnp.dtype("float64" if double else "float32")
-    module = config.build(Vocabularies(size, size, True, conditional), dtype)
+    module = config.build(Vocabularies(size, size, True, kind), dtype)
     model = Model.create(module, dtype, jax.random.key(1), one_example().source)
     # Biases start at 0 and scales at 1, where a mistake in using them would not show.
     random = np.random.default_rng(0)

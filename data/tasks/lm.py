@@ -10,16 +10,13 @@ from seqlab.data.parallel import read_sides
 
 
 class LanguageModelling(Task):
-    conditional = False
+    input = "nothing"
     defaults: ClassVar[Settings] = {
         **{"model": "transformer", "metric": ("perplexity", "bpc"), "loss.label_smoothing": 0.0},
         **{"decode.method": "sample", "decode.constraint": "continuation", "train.steps": 2000},
     }
     presets: ClassVar[Mapping[str, Presets]] = {"bytenet": {"paper": {"model.width": 512}}}
-    unused = (
-        *("data.source", "data.source_vocab", "data.prefix"),
-        *("model.encoder_layers", "model.encoder", "model.attention", "model.unfold"),
-    )
+    unused = ("data.source", "data.source_vocab", "data.prefix")
 
     def read(self, config: DataConfig, split: str) -> list[Example]:
         side = config.target or ("text" if config.path.startswith("tfds:") else "txt")

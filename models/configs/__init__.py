@@ -1,13 +1,14 @@
 """Each architecture's flags and sizes. Kept apart from the modules so that `--help` need not import JAX."""
 
 from seqlab.models.configs.convolutional import ByteNetConfig, ConvS2SConfig
-from seqlab.models.configs.recurrent import GNMTConfig, LSTMConfig, MixerRNNConfig
+from seqlab.models.configs.recurrent import GNMTConfig, LASConfig, LSTMConfig, MixerRNNConfig
 from seqlab.models.configs.transformers import T5Config, TransformerConfig
 
 __all__ = [
     "ByteNetConfig",
     "ConvS2SConfig",
     "GNMTConfig",
+    "LASConfig",
     "LSTMConfig",
     "MixerRNNConfig",
     "T5Config",

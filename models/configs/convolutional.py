@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from seqlab.config.options import Settings, option
-from seqlab.config.schema import Presets, Vocabularies
+from seqlab.config.schema import Inputs, Presets, Vocabularies
 from seqlab.errors import UserError
-from seqlab.models.configs.text import TINY_RUN, TextConfig
+from seqlab.models.configs.shared import TINY_RUN, TextConfig
 
 if TYPE_CHECKING:
     from seqlab.contracts.model import Stepwise
@@ -65,7 +65,7 @@ class ConvS2SConfig(TextConfig):
 class ByteNetConfig(TextConfig):
     """Kalchbrenner et al. 2016. The `paper` size is their translation model."""
 
-    decoder_only: ClassVar[bool] = True
+    inputs: ClassVar[Inputs] = {"text": (), "nothing": ("model.encoder_layers", "model.unfold")}
     defaults: ClassVar[Settings] = {"data.vocab": "char", "data.max_length": 512}
     presets: ClassVar[Presets] = {
         "tiny": {"model.width": 8, "model.encoder_layers": 2, "model.decoder_layers": 2, **TINY_RUN},

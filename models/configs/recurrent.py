@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from seqlab.config.options import Settings, option
-from seqlab.config.schema import Presets, Vocabularies
+from seqlab.config.schema import Inputs, Presets, Vocabularies
 from seqlab.errors import UserError
-from seqlab.models.configs.text import TINY_RUN, TextConfig
+from seqlab.models.configs.shared import TINY_RUN, HearingConfig, TextConfig
 
 if TYPE_CHECKING:
     from seqlab.contracts.model import Stepwise
@@ -21,7 +21,7 @@ class Wiring(NamedTuple):
     hidden: int
     layers: int
     attend_after: int  # layers that are updated before attention. With none, the query is the old top state.
-    score: Literal["additive", "bilinear", "dot"]
+    score: Literal["additive", "bilinear", "dot", "mlp"]
     feed: Literal["nothing", "readout", "context"]  # what joins the next step's input
     readout: Literal["dense", "dense_with_input", "state", "state_and_context"]
     upper_context: Literal["none", "previous", "current"] = "none"  # what the layers above the first are given
@@ -40,7 +40,7 @@ class RecurrentConfig(TextConfig):
 class LSTMConfig(RecurrentConfig):
     """Bahdanau et al. 2015, Luong et al. 2015 and Vinyals et al. 2015. The `paper` size is Luong's."""
 
-    decoder_only: ClassVar[bool] = True
+    inputs: ClassVar[Inputs] = {"text": (), "nothing": ("model.encoder_layers", "model.encoder", "model.attention")}
     presets: ClassVar[Presets] = {
         "tiny": {"model.embedding": 8, "model.hidden": 16, **TINY_RUN},
         "small": {"train.learning_rate": 4e-3, "train.warmup_steps": 100},
@@ -163,3 +163,39 @@ class MixerRNNConfig(RecurrentConfig):
         from seqlab.models.mixer_rnn import mixer_rnn
 
         return mixer_rnn(self, vocabularies, dtype)
+
+
+@dataclass(frozen=True)
+class LASConfig(RecurrentConfig, HearingConfig):
+    """Chan et al. 2016."""
+
+    inputs: ClassVar[Inputs] = {"audio": ()}
+    # Their sampling trick, under --loss=scheduled_sampling.
+    defaults: ClassVar[Settings] = {"loss.schedule": "constant", "loss.min_gold": 0.9}
+    presets: ClassVar[Presets] = {
+        "tiny": {"model.embedding": 8, "model.hidden": 16, "model.listener": 8, **TINY_RUN},
+        "small": {"train.learning_rate": 3e-3, "train.warmup_steps": 200, "model.dropout": 0.2},
+        "paper": {
+            **{"model.listener": 256, "model.pyramid": 3, "model.stack": 1, "model.ctc_weight": 0.0},
+            **{"model.embedding": 512, "model.hidden": 512, "model.decoder_layers": 2, "model.tie_embeddings": False},
+            **{"train.learning_rate": 5e-4, "train.warmup_steps": 2000, "train.batch_tokens": 8192},
+            **{"train.steps": 300_000, "train.validate_every": 5000, "decode.beam_size": 32},
+        },
+    }
+
+    stack: int = option(2, "Frames of audio that the encoder reads as one.", at_least=1, at_most=16)
+    listener: int = option(96, "Units of each direction of the encoder.", at_least=1)
+    pyramid: int = option(2, "Encoder layers above the first. Each halves the length.", at_least=0, at_most=5)
+    embedding: int = option(64, "Features of the embeddings and of the readout.", at_least=1)
+    hidden: int = option(160, "Units of each decoder layer.", at_least=1)
+    decoder_layers: int = option(1, "Layers of the decoder.", at_least=1)
+
+    @property
+    def wiring(self) -> Wiring:
+        sizes = self.embedding, self.hidden, self.decoder_layers
+        return Wiring(*sizes, self.decoder_layers, score="mlp", feed="context", readout="dense", bridge=False)
+
+    def build(self, vocabularies: Vocabularies, dtype: Any) -> Stepwise:
+        from seqlab.models.las import las
+
+        return las(self, vocabularies, dtype)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from seqlab.config.options import Settings, option
-from seqlab.config.schema import Presets, Vocabularies
+from seqlab.config.schema import Inputs, Presets, Vocabularies
 from seqlab.errors import UserError
-from seqlab.models.configs.text import TINY_RUN, TextConfig
+from seqlab.models.configs.shared import HEARING, TINY_RUN, HearingConfig, TextConfig
 
 if TYPE_CHECKING:
     from seqlab.contracts.model import Stepwise
@@ -26,10 +26,10 @@ class _StackConfig(TextConfig):
 
 
 @dataclass(frozen=True)
-class TransformerConfig(_StackConfig):
+class TransformerConfig(_StackConfig, HearingConfig):
     """Vaswani et al. 2017. The `paper` size is their base model."""
 
-    decoder_only: ClassVar[bool] = True
+    inputs: ClassVar[Inputs] = {"text": HEARING, "audio": (), "nothing": (*HEARING, "model.encoder_layers")}
     presets: ClassVar[Presets] = {
         "tiny": {**_TINY, **TINY_RUN},
         "small": {"train.learning_rate": 2e-3},

@@ -1,4 +1,4 @@
-"""The one LSTM decoder with attention. A `Wiring` makes it Bahdanau's, Luong's, Vinyals's, GNMT's or MIXER's.
+"""The one LSTM decoder with attention. A `Wiring` makes it that of `lstm`, `gnmt`, `mixer_rnn` or `las`.
 
 Products of a query and a key are divided by √hidden, or attention saturates under Adam.
 """
@@ -28,6 +28,16 @@ class SourceMemory(NamedTuple):
 class DecoderState(NamedTuple):
     layers: list[LSTMState]
     fed: Float[Array, "B K D"]  # the last step's readout or context; no features if nothing is fed
+
+
+class Perceptron(nn.Module):
+    features: int
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "... D"]) -> Float[Array, "... features"]:
+        x = nn.relu(nn.Dense(self.features, dtype=self.dtype, name="input")(x))
+        return nn.Dense(self.features, dtype=self.dtype, name="output")(x)
 
 
 class AttentionCell(nn.Module):
@@ -78,6 +88,8 @@ class AttentionCell(nn.Module):
         else:
             if wiring.score == "dot":
                 query = x[..., wiring.embedding :] + self._dense(wiring.hidden, "query")(jnp.concatenate(state, -1))
+            elif wiring.score == "mlp":
+                query = Perceptron(wiring.hidden, self.dtype, name="query")(query)
             scores = jnp.einsum("bkd,bsd->bks", query * wiring.hidden**-0.5, memory.keys)
         weights = masked_softmax(scores, memory.mask[:, None])
         return weights @ memory.values, weights

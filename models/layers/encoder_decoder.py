@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from seqlab.contracts.batch import Source
+from seqlab.contracts.batch import Source, Stream
 from seqlab.contracts.model import Memory, Prediction, State, Stepwise
 from seqlab.models.layers.dropout import Seeds, position_seeds
 from seqlab.models.layers.embedding import Embedding
@@ -26,15 +26,14 @@ class NoSource(nn.Module):
     dtype: Any
 
     def __call__(self, source: Source, keys: Key[Array, " B"] | None) -> Encoded:
-        rows = len(source["text"].lengths)
+        rows = len(next(iter(source.values())).lengths)  # under shallow fusion, the source is another model's
         return Encoded(jnp.zeros((rows, 0, 0), self.dtype), jnp.zeros((rows, 0), bool))
 
 
-def read_text(source: Source, keys: Key[Array, " B"] | None) -> tuple[Int[Array, "B S"], Bool[Array, "B S"], Seeds]:
-    """The tokens, which of them are real, and their seeds for dropout."""
-    tokens, lengths = source["text"]
-    positions = jnp.arange(tokens.shape[1])
-    return tokens, positions < lengths[:, None], position_seeds(keys, positions)
+def read_stream(stream: Stream, keys: Key[Array, " B"] | None) -> tuple[Array, Bool[Array, "B S"], Seeds]:
+    """Its values, which of them are real, and their seeds for dropout."""
+    positions = jnp.arange(stream.values.shape[1])
+    return stream.values, positions < stream.lengths[:, None], position_seeds(keys, positions)
 
 
 class Decoded(NamedTuple):

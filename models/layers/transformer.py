@@ -14,8 +14,8 @@ from seqlab.contracts.batch import Source
 from seqlab.contracts.model import show_attention, take_hypotheses
 from seqlab.models.layers.attention import Cache, attend, attend_cached, merge_heads, split_heads
 from seqlab.models.layers.dropout import Dropout, Seeds
-from seqlab.models.layers.embedding import Embedding, RelativeBias, sinusoids
-from seqlab.models.layers.encoder_decoder import Decoded, Decoder, Encoded, read_text
+from seqlab.models.layers.embedding import RelativeBias, sinusoids
+from seqlab.models.layers.encoder_decoder import Decoded, Decoder, Encoded, read_stream
 
 Heads = Float[Array, "B H N D/H"]
 # Mixes queries, keys and values along the sequence. The second result is the caller's own: a cache, say.
@@ -137,16 +137,17 @@ class Stack(nn.Module):
 class TransformerEncoder(nn.Module):
     design: Design
     dtype: Any
-    embedding: Embedding
+    embedding: nn.Module  # a table for tokens, or a projection for frames
+    stream: str = "text"
 
     @nn.compact
     def __call__(self, source: Source, keys: Key[Array, " B"] | None) -> Encoded:
-        tokens, mask, seeds = read_text(source, keys)
+        values, mask, seeds = read_stream(source[self.stream], keys)
         design, positions, bias = self.design, jnp.arange(mask.shape[1]), None
         if design.relative:
             bias = RelativeBias(design.heads, *design.relative, self.dtype, name="positions")(positions, mask.shape[1])
         mixers: list[Mixer] = [lambda q, k, v: attend(q, k, v, mask[:, None, None], bias)] * design.encoder_layers
-        x, weights, _ = Stack(design, self.dtype, name="stack")(self.embedding(tokens), positions, seeds, mixers)
+        x, weights, _ = Stack(design, self.dtype, name="stack")(self.embedding(values), positions, seeds, mixers)
         show_attention(self, "encoder", *weights)
         return Encoded(x, mask)
 

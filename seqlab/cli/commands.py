@@ -4,6 +4,8 @@ import dataclasses
 import itertools
 import sys
 import zlib
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +26,7 @@ from seqlab.config.options import options_of, take
 from seqlab.config.schema import Choices, Config, ScoreConfig, prefix_of
 from seqlab.contracts.task import Example
 from seqlab.data.parallel import read_examples
-from seqlab.data.text import decode_lines, stream_lines
+from seqlab.data.text import decode_lines
 from seqlab.errors import UserError
 from seqlab.files import write_text
 from seqlab.report.console import say
@@ -73,8 +75,7 @@ def decode(call: Call) -> dict[str, Any]:
     if arguments.references:
         return _n_best_table(arguments, given)
     run = _load(arguments, given)
-    lines = decode_lines(sys.stdin.buffer, "stdin") if arguments.input == "-" else stream_lines(_path(arguments.input))
-    lines, sources = itertools.tee(lines)
+    lines, sources = itertools.tee(_inputs(run, _path(arguments.input)))
     # Someone typing wants each answer at once; a file is faster in batches.
     chunks = ([line] for line in lines) if arguments.input == "-" and sys.stdin.isatty() else [lines]
     count = 0
@@ -113,12 +114,16 @@ def _n_best_table(arguments: DecodeArguments, given: dict[str, Any]) -> dict[str
 
 
 def _pairs(arguments: DecodeArguments, run: "Run", others: tuple[str, ...]) -> list[Example]:
-    inputs = _path("/dev/stdin" if arguments.input == "-" else arguments.input)
-    return read_examples(inputs, _paths(others), run.codec.task.records)
+    return read_examples(_path(arguments.input), _paths(others), run.codec.task.records, partial(_inputs, run))
+
+
+def _inputs(run: "Run", path: Path) -> Iterable[str]:
+    source = run.codec.source
+    return decode_lines(sys.stdin.buffer, "stdin", source.clean) if str(path) == "-" else source.read(path)
 
 
 def _draw(arguments: DecodeArguments, run: "Run", number: int, line: str, output: str) -> None:
-    if arguments.attention and (line or output):
+    if arguments.attention and line:
         from seqlab.report.attention import save_attention
 
         save_attention(run.attention(line, output), _path(arguments.attention), str(number))
@@ -153,7 +158,9 @@ def score(call: Call) -> dict[str, Any]:
     from seqlab.metrics.scoring import create_metric
 
     names = take(Choices, given)[0].metric
-    records = create_metric(names[0], ScoreConfig()).records if names else None
+    if not names:
+        raise UserError("--metric needs at least one name.")
+    records = create_metric(names[0], ScoreConfig()).records
     pairs = read_examples(_path(arguments.hypotheses), _paths(arguments.references), records)
     result = api.score([pair.source for pair in pairs], [pair.references for pair in pairs], given)
     print_scores(result, names)

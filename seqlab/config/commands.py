@@ -40,7 +40,7 @@ class EvaluateArguments(CompareArguments, LoadArguments):
 @dataclass(frozen=True)
 class DecodeArguments(LoadArguments):
     workdir: str = option("", "The run's folder.")
-    input: str = option("-", "A file with one input a line, or - for stdin.")
+    input: str = option("-", "A file with one input a line, or - for stdin; or a media file, or a folder of them.")
     references: tuple[str, ...] = option((), "Files of references: show a table of each n-best list, with its errors.")
     force: str = option("", "A file of outputs: write the log-probability of each, in place of searching.")
     attention: str = option("", "A folder for pictures of the attention behind each line's output.")

@@ -15,7 +15,6 @@ from seqlab.config.options import Option, Settings, options_of, spell
 from seqlab.config.schema import (
     Choices,
     Config,
-    DataConfig,
     DecodeConfig,
     LossConfig,
     ModelConfig,
@@ -28,7 +27,6 @@ from seqlab.errors import UserError, did_you_mean
 
 _BASES = {"task": Task, "model": ModelConfig, "loss": LossConfig}
 _INHERITED = ("task", "model", "size", "metric", "model.", "data.", "decode.", "score.")
-_BOUND_TO_WEIGHTS = ("model", "size", "model.", "data.vocab", "data.source_vocab", "data.vocab_size")
 _FREE_ON_RESUME = (
     *("train.steps", "train.accumulate", "train.patience"),
     *("train.validate_every", "train.checkpoint_every", "train.log_every"),
@@ -45,10 +43,11 @@ def for_new_run(given: Settings, template: Settings) -> Config:
     parent = given.get("init_from", template.get("init_from"))
     before, event = inherited(parent, {**template, **given}), f"the weights of {parent} were trained"
     _require_same(_only(before, ("model",)), {**before, **template, **given}, event, "Leave the flag out.")
+    tasks = before.get("task"), {**before, **template, **given}.get("task")
+    if set(tasks) <= registry.TASKS.keys() and len({component("task", str(task)).input for task in tasks}) > 1:
+        raise UserError(f"--task={tasks[1]} has another kind of input than {tasks[0]}, for which {event}.")
     config = resolve(given, {**before, **template})
-    if before.get("task") in registry.TASKS and _has_source(before["task"]) != _has_source(config.choices.task):
-        raise UserError(f"--task={config.choices.task}, but {event} for {before['task']}: only one has an encoder.")
-    fixed = _without(_only(before, _BOUND_TO_WEIGHTS), ("model.dropout",))
+    fixed = _without(_only(before, ("model", "size", "model.", *config.data.bound)), config.model.free)
     _require_same(fixed, config.flags(), event, "Leave the flag out.")
     return config
 
@@ -107,14 +106,16 @@ def resolve(given: Settings, stored: Settings) -> Config:
             for section, kind in sections.items()
         }
     )
+    task = component("task", values["task"])
     _check_choices(config)
+    _check_model_suits_task(config, task.input)
     for name in given:
         options[name].check_effect(values)
-        if name in component("task", values["task"]).unused:
+        if name in (*task.unused, *config.model.inputs[task.input]):
             raise UserError(f"--{name} has no effect with --task={values['task']}.")
-        if name in config.loss.unused():
-            raise UserError(f"--{name} has no effect with --loss={values['loss']} as it is set.")
-    _check_model_suits_task(config)
+        for part in ("model", "loss"):
+            if name in getattr(config, part).unused():
+                raise UserError(f"--{name} has no effect with --{part}={values[part]} as it is set.")
     config.loss.check(config)
     return config
 
@@ -128,7 +129,7 @@ def available(given: Settings, stored: Settings) -> tuple[dict[str, type], dict[
     chosen = {name: option.default for name, option in basic.items()} | _only(task.defaults, tuple(basic)) | chosen
     model, loss = component("model", chosen["model"]), component("loss", chosen["loss"])
     sections: dict[str, type] = {
-        **{"choices": Choices, "data": DataConfig, "model": model, "loss": loss},
+        **{"choices": Choices, "data": task.data_config, "model": model, "loss": loss},
         **{"train": TrainConfig, "decode": DecodeConfig, "score": ScoreConfig},
     }
     options = {
@@ -177,15 +178,13 @@ def _check_choices(config: Config) -> None:
         raise UserError("--train.steps=0 only makes sense with --init_from, whose weights it keeps as they are.")
 
 
-def _check_model_suits_task(config: Config) -> None:
-    task, model = config.choices.task, config.choices.model
-    if not _has_source(task) and not config.model.decoder_only:
-        able = ", ".join(name for name in registry.MODELS if component("model", name).decoder_only)
-        raise UserError(f"--task={task} has no source, and --model={model} needs one. Choose from {able}.")
-
-
-def _has_source(task: str) -> bool:
-    return component("task", task).conditional
+def _check_model_suits_task(config: Config, kind: str) -> None:
+    if kind not in config.model.inputs:
+        able = ", ".join(name for name in registry.MODELS if kind in component("model", name).inputs)
+        raise UserError(
+            f"--task={config.choices.task} gives {kind} to read, which does not suit --model={config.choices.model}. "
+            f"Choose from {able}."
+        )
 
 
 def _normalise(name: str, value: Any) -> Any:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from seqlab.decoding.rules import Rule
 
 Presets = Mapping[str, Settings]  # by --size
+Inputs = Mapping[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,9 @@ class Choices:
 
 @dataclass(frozen=True)
 class DataConfig:
+    # The flags that must stay those of --init_from.
+    bound: ClassVar[tuple[str, ...]] = ("data.vocab", "data.source_vocab", "data.vocab_size")
+
     path: str = option("", "A folder of {train,valid,test}.SIDE files (plain, .gz or .xz), or tfds:NAME.")
     source: str = option("", "The input side: a file suffix such as de, or a TFDS feature.")
     target: str = option("", "The output side.")
@@ -110,6 +114,13 @@ class DecodeConfig:
         "rescore", "Whether --lm ranks the finished beam again, or joins every step of the search.", only_if=_BEAM
     )
     lm_weight: float = option(0.1, "λ in score + λ log p, under --lm.", at_least=0, only_if=_BEAM)
+    ctc_weight: float = option(
+        0.5,
+        "The share of a CTC head in each step's score, if the model trains one.",
+        at_least=0,
+        at_most=1,
+        only_if=_under("beam", "greedy"),
+    )
     min_length: int = option(0, "Tokens before an output may end.", at_least=0, at_most=4096)
     max_length: int = option(
         0, "The most tokens in an output; 0 derives it from the source's length.", at_least=0, at_most=4096
@@ -137,7 +148,7 @@ class Vocabularies(NamedTuple):
     source_size: int
     target_size: int
     shared: bool
-    conditional: bool = True  # false for a language model, which is to ignore the source
+    input: str = "text"  # as `Task.input`. Only text has a source vocabulary.
     # The text of each id. A token that starts a word starts with a space.
     source_spellings: tuple[str, ...] = ()
     target_spellings: tuple[str, ...] = ()
@@ -149,12 +160,18 @@ class ModelConfig:
 
     defaults: ClassVar[Settings] = {}  # what suits the model at any size, unless the task needs otherwise
     presets: ClassVar[Presets] = {}  # they may include the optimiser's settings
-    decoder_only: ClassVar[bool] = False  # whether it can be built with no encoder, as a language model
+    # Each `Task.input` that it can be built for, with the flags that then have no effect.
+    inputs: ClassVar[Inputs] = {"text": ()}
+    free: ClassVar[tuple[str, ...]] = ("model.dropout",)  # the flags that may differ from those of --init_from
 
     dropout: float = option(0.1, "The share of activations dropped in training.", at_least=0, below=1)
 
     def build(self, vocabularies: Vocabularies, dtype: Any) -> Stepwise:
         raise NotImplementedError
+
+    def unused(self) -> tuple[str, ...]:
+        """Flags that have no effect under these settings, and are refused."""
+        return ("decode.ctc_weight",)
 
     @classmethod
     def describe_published(cls, facts: Settings) -> Settings:

@@ -22,6 +22,7 @@ class Stream(NamedTuple):
 
 
 Source = dict[str, Stream]
+GOLD = "gold"  # in training, the target comes as one more stream. A model may use it for its penalty alone.
 
 
 class Batch(NamedTuple):

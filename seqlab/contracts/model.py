@@ -11,7 +11,7 @@ from flax import struct
 from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Bool, Float, Int, Key, PyTree
 
-from seqlab.contracts.batch import PAD, Source
+from seqlab.contracts.batch import PAD, Source, Stream
 
 # The score of a token that cannot be chosen. Finite, so that 0 × score is 0 and no gradient is NaN.
 FORBIDDEN = -1e9
@@ -86,6 +86,10 @@ class Stepwise(nn.Module):
         """Which of the positions in `Prediction.attention` are not padding."""
         raise NotImplementedError
 
+    def ctc_frames(self, memory: Memory) -> Stream | None:
+        """The log-probabilities [B, frames, V] of a CTC head, if one is trained. PAD is the blank."""
+        return None
+
 
 @struct.dataclass
 class Model:
@@ -156,6 +160,9 @@ class Model:
 
     def source_mask(self, memory: Memory) -> Bool[Array, "B S"]:
         return self._call("source_mask", memory)
+
+    def ctc_frames(self, memory: Memory) -> Stream | None:
+        return self._call("ctc_frames", memory)
 
     def attention_maps(self, source: Source, tokens: Int[Array, "B T"]) -> dict[str, Float[Array, "B layers H _ _"]]:
         """What the module gives to `show_attention` as it reads `tokens`. "source" is there for any that attends."""

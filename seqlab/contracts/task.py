@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from seqlab.config.options import Settings
+from seqlab.config.schema import DataConfig, Presets
 
 if TYPE_CHECKING:
-    from seqlab.config.options import Settings
-    from seqlab.config.schema import DataConfig, Presets
+    from seqlab.contracts.medium import Medium
 
 SPLITS = ("train", "valid", "test")
 
 
 class Example(NamedTuple):
-    source: str
+    source: str  # text, or the path of a media file
     references: tuple[str, ...]  # in training, each is a target
 
 
@@ -23,10 +25,23 @@ class Task:
     defaults: ClassVar[Settings] = {}
     presets: ClassVar[Mapping[str, Presets]] = {}  # by model, where this task needs other settings than its own
     unused: ClassVar[tuple[str, ...]] = ()  # flags that mean nothing to this task, and are refused
-    conditional: ClassVar[bool] = True  # false if examples have no source, and the model no encoder
+    input: ClassVar[str] = "text"  # what the model reads: "text", "audio", or "nothing" for a language model
+    data_config: ClassVar[type[DataConfig]] = DataConfig  # its fields are the --data.* flags, and `config` below
 
-    def read(self, config: DataConfig, split: str) -> list[Example]:
+    @property
+    def conditional(self) -> bool:
+        return self.input != "nothing"
+
+    def read(self, config: Any, split: str) -> list[Example]:
         raise NotImplementedError
+
+    def survey(self, config: Any, examples: Sequence[Example]) -> Settings:
+        """What `medium` needs to know of the training data. It is saved with the run, as JSON."""
+        return {}
+
+    def medium(self, config: Any, survey: Settings) -> Medium | None:
+        """None if the sources are text."""
+        return None
 
     def records(self, lines: Iterable[str], name: str) -> Iterable[str]:
         """The outputs in the lines of the file `name`, for a format in which one may take several lines."""

@@ -1,4 +1,4 @@
-"""Text in, text out: groups lines into a few fixed shapes, searches, and restores their order."""
+"""Lines in, text out: groups lines into a few fixed shapes, searches, and restores their order."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -9,12 +9,13 @@ import numpy as np
 
 from seqlab import registry
 from seqlab.config.schema import DecodeConfig, Vocabularies
-from seqlab.contracts.batch import EOS, MOST_TOKENS, Source, Stream
+from seqlab.contracts.batch import EOS
 from seqlab.contracts.constraint import Constraint
+from seqlab.contracts.medium import Axis
 from seqlab.contracts.reward import RewardContext
 from seqlab.data.codec import Codec
-from seqlab.data.ragged import Ragged
-from seqlab.data.vocabulary import Vocabulary
+from seqlab.data.inputs import token_labels
+from seqlab.data.ragged import Ragged, Sources
 from seqlab.decoding.search import Member, Plan, attention_maps, log_probability, search
 from seqlab.decoding.stepper import Hypotheses
 from seqlab.errors import UserError
@@ -34,8 +35,8 @@ class Output(NamedTuple):
 
 class AttentionMap(NamedTuple):
     weights: np.ndarray  # [layers, heads, queries, keys]
-    queries: list[str]
-    keys: list[str]
+    queries: Axis
+    keys: Axis
 
 
 class Decoder:
@@ -59,12 +60,12 @@ class Decoder:
         """The outputs for each line, best first. A blank line stays blank, unless it is searched from too."""
         if options.method not in ("greedy", "beam"):
             require_probabilities(members, f"--decode.method={options.method}")
-        sources = within_limit(self.codec.encode_sources(lines), first)
+        sources = self.codec.encode_inputs(lines, first)
         batch_size = min(options.batch_size, max(1, _MOST_HYPOTHESES // options.width))
         # Every batch is dispatched before any is read back, so the device never waits for the host.
         pending = [
             (rows, self._search(members, sources, rows, length, options, seed, first, language_model))
-            for rows, length in plan_batches(sources.lengths + blank_too, batch_size)
+            for rows, length in plan_batches(np.where(sources.blank & (not blank_too), 0, sources.lengths), batch_size)
         ]
         probabilistic = members[0].rule.probabilistic
         outputs = [[Output("", 0.0, None, True)] for _ in lines]
@@ -86,31 +87,30 @@ class Decoder:
         require_probabilities(members, "A log-probability")
         sources, targets = self._pairs(lines, outputs)
         result = np.zeros(len(lines))
-        for rows, length in plan_batches(np.maximum(sources.lengths, targets.lengths) + 1, batch_size):
-            found = log_probability(members, text_source(sources, rows, length), targets.padded(rows, length)[0])
+        for rows, length in plan_batches(np.maximum(sources.lengths, targets.lengths), batch_size):
+            found = log_probability(members, sources.padded(rows, length), targets.padded(rows, length)[0])
             result[rows[rows >= 0]] = np.asarray(found)[rows >= 0]
         return result.tolist()
 
     def attention(self, member: Member, line: str, output: str) -> dict[str, AttentionMap]:
         sources, targets = self._pairs([line], [output])
-        ((rows, length),) = plan_batches(np.maximum(sources.lengths, targets.lengths) + 1, 1)
-        maps = attention_maps(member, text_source(sources, rows, length), targets.padded(rows, length)[0])
-        read, written = _labels(self.codec.source, sources), _labels(self.codec.target, targets)
-        inputs = ["<start>", *written[:-1]]
+        ((rows, length),) = plan_batches(np.maximum(sources.lengths, targets.lengths), 1)
+        maps, (attended,) = attention_maps(member, sources.padded(rows, length), targets.padded(rows, length)[0])
+        read, written = self.codec.source.show(sources), token_labels(self.codec.target, targets.tokens)
+        inputs, source, target = ["<start>", *written[:-1]], slice(int(attended)), slice(len(written))
+        crops = {"encoder": (source, source), "decoder": (target, target), "source": (target, source)}
         axes = {"encoder": (read, read), "decoder": (written, inputs), "source": (written, read)}
         return {
-            kind: AttentionMap(np.asarray(maps[kind][0, ..., : len(queries), : len(keys)], np.float32), queries, keys)
-            for kind, (queries, keys) in axes.items()
-            if kind in maps
+            kind: AttentionMap(np.asarray(maps[kind], np.float32)[0, ..., *crops[kind]], *axes[kind]) for kind in maps
         }
 
-    def _pairs(self, lines: Sequence[str], outputs: Sequence[str]) -> tuple[Ragged, Ragged]:
-        return within_limit(self.codec.encode_sources(lines)), within_limit(self.codec.encode_targets(outputs))
+    def _pairs(self, lines: Sequence[str], outputs: Sequence[str]) -> tuple[Sources, Ragged]:
+        return self.codec.encode_inputs(lines), self.codec.encode_outputs(outputs)
 
     def _search(
         self,
         members: Sequence[Member],
-        sources: Ragged,
+        sources: Sources,
         rows: np.ndarray,
         length: int,
         options: DecodeConfig,
@@ -122,14 +122,16 @@ class Decoder:
             natural = np.maximum(self.codec.output_limits(lengths), options.min_length + 1)
             return np.where(lengths > 0, options.max_length or natural, 0).astype(np.int32)
 
-        source, ids = text_source(sources, rows, length), (first + np.maximum(rows, 0)).astype(np.int32)
+        source, ids = sources.padded(rows, length), (first + np.maximum(rows, 0)).astype(np.int32)
         plan = Plan(
             options,
             int(limits_for(np.array(length))),
             create_constraint(options.constraint, self.codec.sizes),
             self._utility(options.reward) if options.method == "mbr" else None,
         )
-        return search(members, source, limits_for(source["text"].lengths), ids, seed, plan, language_model)
+        return search(
+            members, source, limits_for(np.where(rows >= 0, sources.lengths[rows], 0)), ids, seed, plan, language_model
+        )
 
 
 @functools.cache
@@ -142,35 +144,15 @@ def require_probabilities(members: Sequence[Member], purpose: str) -> None:
         raise UserError(f"{purpose} needs probabilities, and this run's loss trains raw scores.")
 
 
-def text_source(sources: Ragged, rows: np.ndarray, length: int) -> Source:
-    return {"text": Stream._make(sources.padded(rows, length))}
-
-
-def within_limit(lines: Ragged, first: int = 0) -> Ragged:
-    for row in np.flatnonzero(lines.lengths > MOST_TOKENS)[:1]:
-        raise UserError(
-            f"Line {first + row + 1} has {lines.lengths[row]:,} tokens, and the limit is {MOST_TOKENS:,}. "
-            "Split it into sentences."
-        )
-    return lines
-
-
 def plan_batches(lengths: np.ndarray, batch_size: int) -> Iterator[tuple[np.ndarray, int]]:
-    """Rows (-1 for an empty one) and their padded length, longest first. Lines that are only EOS are left out."""
-    order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths > 1)]
+    """Rows (-1 for an empty one) and their padded length, longest first. A length of 0 leaves its row out."""
+    order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
     batch_size = min(batch_size, _power_of_two(len(order)))
     while len(order):
         length = max(_SHORTEST_SHAPE, _power_of_two(lengths[order[0]]))
         size = max(1, batch_size * _FULL_BATCH_UP_TO // max(length, _FULL_BATCH_UP_TO))
         rows, order = order[:size], order[size:]
         yield np.pad(rows, (0, size - len(rows)), constant_values=-1), length
-
-
-def _labels(vocabulary: Vocabulary, line: Ragged) -> list[str]:
-    """A space is shown as it is in SentencePiece, except where every token starts with one."""
-    spelled = [vocabulary.spellings[token] for token in line.tokens[:-1]]
-    whole_words = all(text.startswith(" ") and text.strip() for text in spelled)
-    return [*(text.replace(" ", "" if whole_words else "▁") for text in spelled), "<end>"]
 
 
 def _power_of_two(at_least: int) -> int:

@@ -15,6 +15,7 @@ from seqlab.contracts.keys import branch, example_keys
 from seqlab.contracts.model import Model
 from seqlab.contracts.reward import Reward
 from seqlab.decoding.beam import beam_search, best_of
+from seqlab.decoding.ctc import ctc_stepper
 from seqlab.decoding.rules import Rule
 from seqlab.decoding.sampling import distinct, force, likeliest, rollout, sampler
 from seqlab.decoding.steering import chain_noise
@@ -40,10 +41,20 @@ class Member:
     weights: PyTree = None  # the rule's own
     rule: Rule = struct.field(pytree_node=False, default=Rule())
 
-    def stepper(self, source: Source, width: int, length: int, extra: Sequence[Steer] = ()) -> Stepper:
+    def stepper(
+        self, source: Source, width: int, length: int, extra: Sequence[Steer] = (), ctc_weight: float = 0.0
+    ) -> Stepper:
         model, steers = self.model.detached(), [*self.rule.steers(self.weights), *extra]
-        stepper = model_stepper(model, model.encode(source), width, length, steers=steers)
-        return normalised(stepper) if self.rule.probabilistic else stepper
+        memory = model.encode(source)
+        stepper, frames = model_stepper(model, memory, width, length, steers=steers), model.ctc_frames(memory)
+        if not self.rule.probabilistic:
+            return stepper
+        if frames is None or not ctc_weight:
+            return normalised(stepper)
+        return fused(normalised(stepper), ctc_stepper(frames, width, length), (1 - ctc_weight, ctc_weight))
+
+    def has_ctc_head(self, source: Source) -> bool:
+        return jax.eval_shape(lambda: self.model.ctc_frames(self.model.encode(source))) is not None
 
 
 class Plan(NamedTuple):
@@ -68,8 +79,8 @@ def search(
     """`n_best` outputs per example, of at most `limits` tokens. A `language_model` is fused into a beam search."""
     options, keys = plan.options, example_keys(jax.random.key(seed), ids)
 
-    def stepper(width: int, extra: Callable[[Model], list[Steer]] = lambda model: []) -> Stepper:
-        joined = ensemble([member.stepper(source, width, plan.length, extra(member.model)) for member in members])
+    def stepper(width: int, extra: Callable[[Model], list[Steer]] = lambda model: [], ctc: float = 0.0) -> Stepper:
+        joined = ensemble([member.stepper(source, width, plan.length, extra(member.model), ctc) for member in members])
         return with_min_length(constrained(joined, plan.constraint, source), options.min_length)
 
     def sample(count: int) -> Hypotheses:
@@ -89,11 +100,14 @@ def search(
         # The noise only proposes. Chains are judged by the model without it.
         chains = rollout(noisy, likeliest, limits).tokens
         return _best_distinct(force(stepper(width), chains, limits), options.n_best)
-    if language_model is None:
-        return _best(stepper(options.width), members[0].rule, options, limits)
-    guide = language_model.stepper(source, options.width, plan.length)
-    found = _best(fused(stepper(options.width), guide, options.lm_weight), members[0].rule, options, limits)
-    return found._replace(log_probs=force(stepper(options.n_best), found.tokens, limits).log_probs)
+    ctc_weight = options.ctc_weight if any(member.has_ctc_head(source) for member in members) else 0.0
+    guided = stepper(options.width, ctc=ctc_weight)
+    if language_model is not None:
+        guided = fused(guided, language_model.stepper(source, options.width, plan.length), (1, options.lm_weight))
+    found = _best(guided, members[0].rule, options, limits)
+    if language_model is None and not ctc_weight:
+        return found
+    return found._replace(log_probs=force(stepper(found.tokens.shape[1]), found.tokens, limits).log_probs)
 
 
 def _best(stepper: Stepper, rule: Rule, options: DecodeConfig, limits: Int[Array, " B"]) -> Hypotheses:
@@ -111,8 +125,9 @@ def log_probability(members: Sequence[Member], source: Source, targets: Int[Arra
 
 
 @jax.jit
-def attention_maps(member: Member, source: Source, targets: Int[Array, "B T"]) -> dict[str, Array]:
-    return member.model.attention_maps(source, targets)
+def attention_maps(member: Member, source: Source, targets: Int[Array, "B T"]) -> tuple[dict[str, Array], Array]:
+    """With the number of source positions that they cover."""
+    return member.model.attention_maps(source, targets), member.model.source_mask(member.model.encode(source)).sum(1)
 
 
 def expected_utility(utility: Reward, samples: Int[Array, "B K T"]) -> Float[Array, "B K"]:

@@ -95,9 +95,14 @@ def ensemble(members: Sequence[Stepper]) -> Stepper:
     return _joined(members, lambda scores: jax.nn.logsumexp(jnp.stack(scores), axis=0) - jnp.log(len(members)))
 
 
-def fused(stepper: Stepper, language_model: Stepper, weight: float) -> Stepper:
-    """Shallow fusion (Gulcehre et al. 2015). The language model gives log-probabilities, so scores still only fall."""
-    return _joined([stepper, language_model], lambda scores: scores[0] + weight * scores[1])
+def fused(stepper: Stepper, guide: Stepper, weights: tuple[float, float]) -> Stepper:
+    """A weighted sum of scores, as in shallow fusion (Gulcehre et al. 2015). What either forbids stays forbidden."""
+
+    def combine(scores: list[Array]) -> Float[Array, "B K V"]:
+        allowed = jnp.minimum(*scores) > FORBIDDEN / 2
+        return jnp.where(allowed, weights[0] * scores[0] + weights[1] * scores[1], FORBIDDEN)
+
+    return _joined([stepper, guide], combine)
 
 
 def _joined(members: Sequence[Stepper], combine: Callable[[list[Array]], Float[Array, "B K V"]]) -> Stepper:

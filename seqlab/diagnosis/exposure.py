@@ -10,7 +10,7 @@ from rapidfuzz.distance import Levenshtein
 from seqlab.contracts.batch import MOST_TOKENS, PAD, Source
 from seqlab.contracts.task import Example
 from seqlab.data.codec import Codec
-from seqlab.decoding.decoder import plan_batches, text_source
+from seqlab.decoding.decoder import plan_batches
 from seqlab.decoding.sampling import likeliest, rollout
 from seqlab.decoding.search import Member
 from seqlab.decoding.stepper import follow
@@ -23,14 +23,14 @@ def errors_by_position(member: Member, codec: Codec, examples: Sequence[Example]
 
     One dropped token shifts all later ones, so free-running errors are also counted after a Levenshtein alignment.
     """
-    sources = codec.encode_sources([example.source for example in examples])
+    sources = codec.source.encode([example.source for example in examples])
     targets = codec.encode_targets([example.references[0] for example in examples])
     totals = np.zeros((4, targets.lengths.max()))
     longer = np.maximum(sources.lengths, targets.lengths)
-    for rows, length in plan_batches(np.where(longer <= MOST_TOKENS, longer, 0), batch_size):
+    for rows, length in plan_batches(np.where((longer <= MOST_TOKENS) & (longer > 1), longer, 0), batch_size):
         gold, lengths = targets.padded(rows, length)
         limits = np.where(lengths > 0, 2 * lengths, 0)
-        forced, free = jax.device_get(_guesses(member, text_source(sources, rows, length), gold, limits))
+        forced, free = jax.device_get(_guesses(member, sources.padded(rows, length), gold, limits))
         for row, size in enumerate(lengths[rows >= 0]):
             wanted = gold[row, :size]
             unmatched = _unmatched(wanted.tolist(), free[row][free[row] != PAD].tolist())

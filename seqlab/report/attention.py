@@ -1,15 +1,18 @@
 """Draws attention: a picture for each layer, with a panel for each head."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from seqlab.contracts.medium import Axis, Timeline
 from seqlab.report.console import say
 
 MOST_LABELS = 150  # along an axis
 _INCHES_PER_TOKEN = 0.16
+_INCHES_PER_SECOND, _MOST_INCHES = 1.5, 12
+_SPECTROGRAM_INCHES = 1.0
 # The title, and what lies along the rows and the columns.
 _WORDING = {
     "source": ("Attention over the source", "Output", "Source"),
@@ -22,7 +25,7 @@ def save_attention(maps: Mapping[str, Any], folder: Path, name: str) -> None:
     """`maps` are those of `Run.attention`."""
     folder.mkdir(parents=True, exist_ok=True)
     for kind, (weights, queries, keys) in maps.items():
-        if max(len(queries), len(keys)) > MOST_LABELS:
+        if any(isinstance(axis, list) and len(axis) > MOST_LABELS for axis in (queries, keys)):
             say(f"No picture of {name}-{kind}: it has more than {MOST_LABELS} tokens on a side.")
             continue
         for layer, heads in enumerate(weights, 1):
@@ -31,23 +34,52 @@ def save_attention(maps: Mapping[str, Any], folder: Path, name: str) -> None:
             _figure(heads, queries, keys, title, *sides).savefig(folder / f"{name}-{stem}.png", dpi=100)
 
 
-def _figure(heads: np.ndarray, queries: Sequence[str], keys: Sequence[str], title: str, down: str, across: str) -> Any:
+def _figure(heads: np.ndarray, queries: Axis, keys: Axis, title: str, down: str, across: str) -> Any:
     from matplotlib.figure import Figure
 
     columns = next(count for count in (4, 3, 2, 1) if len(heads) % count == 0)
-    rows, margin = len(heads) // columns, 0.07 * max(map(len, [*queries, *keys]))
-    width, height = (max(1.5, _INCHES_PER_TOKEN * len(labels)) for labels in (keys, queries))
-    size = columns * (width + 0.2) + margin + 1.6, rows * (height + 0.3) + margin + 1
-    figure = Figure(figsize=size, layout="compressed")
-    grid = figure.subplots(rows, columns, squeeze=False)
-    for head, (axes, weights) in enumerate(zip(grid.flat, heads, strict=True)):
-        image = axes.imshow(weights, cmap="Blues", vmin=0, vmax=1)
-        style = {"fontsize": 8, "parse_math": False}  # a token may have a dollar sign
-        bottom, left = keys if head // columns == rows - 1 else [], queries if head % columns == 0 else []
-        axes.set_xticks(range(len(bottom)), bottom, rotation=90, **style)
-        axes.set_yticks(range(len(left)), left, **style)
-        axes.set(xlabel=across if bottom else "", ylabel=down if left else "")
+    rows, above = len(heads) // columns, [_SPECTROGRAM_INCHES] * isinstance(keys, Timeline)
+    heights = above + [_inches(queries)] * rows
+    size = columns * (_inches(keys) + 0.2) + _margin(queries) + 1.4, sum(heights) + 0.3 * rows + _margin(keys) + 0.8
+    figure = Figure(figsize=size, layout="constrained")
+    grid = figure.subplots(len(heights), columns, squeeze=False, height_ratios=heights)
+    if isinstance(keys, Timeline):
+        for axes in grid[0]:
+            axes.imshow(keys.picture, origin="lower", aspect="auto", cmap="magma")
+            axes.set(xticks=[], yticks=[])
+        grid[0, 0].set_ylabel("Frequency")
+    panels = grid[len(above) :]
+    for head, (axes, weights) in enumerate(zip(panels.flat, heads, strict=True)):
+        extent = 0, _span(keys), _span(queries), 0
+        image = axes.imshow(weights, cmap="Blues", vmin=0, vmax=heads.max(), aspect="auto", extent=extent)
+        _label(axes.xaxis, keys, across, shown=head // columns == rows - 1, rotation=90)
+        _label(axes.yaxis, queries, down, shown=head % columns == 0)
         axes.set_title(f"Head {head + 1}" if len(heads) > 1 else "", fontsize=9)
     figure.suptitle(title)
     figure.colorbar(image, ax=grid, shrink=0.8, aspect=30, label="Weight")
     return figure
+
+
+def _label(side: Any, axis: Axis, name: str, shown: bool, rotation: int = 0) -> None:
+    if not shown:
+        side.set_ticks([])
+    elif isinstance(axis, Timeline):
+        side.set_label_text(f"{name} (seconds)")
+    else:
+        # A token may have a dollar sign.
+        side.set_ticks(np.arange(len(axis)) + 0.5, axis, fontsize=8, rotation=rotation, parse_math=False)
+        side.set_label_text(name)
+
+
+def _span(axis: Axis) -> float:
+    return axis.seconds if isinstance(axis, Timeline) else len(axis)
+
+
+def _inches(axis: Axis) -> float:
+    if isinstance(axis, Timeline):
+        return float(np.clip(_INCHES_PER_SECOND * axis.seconds, 2.5, _MOST_INCHES))
+    return max(2.0, _INCHES_PER_TOKEN * len(axis))
+
+
+def _margin(axis: Axis) -> float:
+    return 0.3 if isinstance(axis, Timeline) else 0.07 * max(map(len, axis))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rich import box
+from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
@@ -12,6 +12,13 @@ STDERR = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_w
 
 def say(message: str) -> None:
     STDERR.print(message)
+
+
+def track(items: Sequence[Any], description: str) -> Iterable[Any]:
+    """Shows a progress bar on a terminal, if there is more than one item."""
+    return progress.track(
+        items, description, console=STDERR, transient=True, disable=len(items) < 2 or not STDERR.is_terminal
+    )
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

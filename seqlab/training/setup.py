@@ -18,7 +18,7 @@ from seqlab.contracts.reward import RewardContext
 from seqlab.contracts.task import Example, Task
 from seqlab.data.batching import Batches, Corpus
 from seqlab.data.codec import Codec
-from seqlab.decoding.decoder import create_constraint, within_limit
+from seqlab.decoding.decoder import create_constraint
 from seqlab.decoding.rules import Rule
 from seqlab.errors import UserError
 from seqlab.metrics.rewards.create import create_reward
@@ -44,9 +44,9 @@ def prepare(config: Config, workdir: Path, devices: Sequence[Any]) -> Setup:
     examples, validation = (read_split(task, config, split) for split in ("train", "valid"))
     codec, corpus = _tokenise(task, config, examples, workdir)
     try:
-        within_limit(codec.encode_sources([example.source for example in validation]))
+        codec.encode_inputs([example.source for example in validation], keep=True)
         if "log_probs" in needs(config.choices.metric, config.score):
-            within_limit(codec.encode_targets([example.references[0] for example in validation]))
+            codec.encode_outputs([example.references[0] for example in validation])
     except UserError as error:
         raise UserError(f"In the validation data: {error}") from None
     train, seed = config.train, config.choices.seed
@@ -59,6 +59,7 @@ def prepare(config: Config, workdir: Path, devices: Sequence[Any]) -> Setup:
     loss = config.loss.build(_loss_context(config, codec, corpus))
     say(
         f"{len(corpus.kept):,} pairs in {batches.per_epoch:,} batches an epoch, {batches.padding:.0%} padding; "
+        f"{len(validation):,} to validate on; "
         f"{sum(x.size for x in jax.tree.leaves(model.params)):,} parameters in {model.dtype} "
         f"on {len(devices)} × {devices[0].device_kind}"
     )
@@ -108,8 +109,8 @@ def _tokenise(task: Task, config: Config, examples: Sequence[Example], workdir: 
         codec = Codec.load(task, config.data, workdir if saved.is_run(workdir) else Path(parent))
     else:
         codec = Codec.learn(task, config.data, examples)
-    if codec.prefix:
-        say(f"Every source starts with {codec.prefix!r} (--data.prefix).")
+    if config.data.prefix:
+        say(f"Every source starts with {config.data.prefix!r} (--data.prefix).")
     corpus = Corpus(examples, codec, config.data.max_length)
     too_long = f"more than --data.max_length={config.data.max_length} tokens"
     if not len(corpus.kept):

@@ -83,7 +83,7 @@ def test_mistakes(settings, lm, trained, tmp_path):
         ({"metric": "bleu"}, "no input for them"),
         ({"loss": "bso", "decode.method": "beam"}, "needs probabilities"),
         ({"model.encoder_layers": 2}, "no effect with --task=lm"),
-        ({"init_from": trained}, "only one has an encoder"),
+        ({"init_from": trained}, "another kind of input"),
     ]:
         with pytest.raises(UserError, match=message):
             seqlab.train({**settings, **flags, "workdir": tmp_path})

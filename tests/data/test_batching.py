@@ -6,9 +6,10 @@ from seqlab.contracts.batch import EOS, PAD
 from seqlab.contracts.task import Example, Task
 from seqlab.data.batching import Batches, Corpus
 from seqlab.data.codec import Codec
+from seqlab.data.inputs import TextInput
 from seqlab.data.vocabulary import Symbols
 
-CODEC = Codec(Task(), Symbols("char", "ab"), Symbols("char", "ab"))
+CODEC = Codec(Task(), TextInput(Task(), Symbols("char", "ab")), Symbols("char", "ab"))
 TEXT = st.text("ab", min_size=1, max_size=12)
 EXAMPLES = st.lists(
     st.builds(Example, TEXT, st.lists(TEXT, min_size=1, max_size=3).map(tuple)), min_size=1, max_size=30

@@ -40,7 +40,7 @@ def test_an_ensemble_averages_the_probabilities_of_each_step():
 
 
 def test_shallow_fusion_ranks_by_both_models_and_reports_the_first_one_s_probability():
-    model, language_model, batch = make_model(), make_model(conditional=False), one_example()
+    model, language_model, batch = make_model(), make_model(kind="nothing"), one_example()
     own, other = (output_log_probs(one, batch)[0].sum(axis=-1) for one in (model, language_model))
     plan = Plan(DecodeConfig(beam_size=15, n_best=15, length_penalty=0, lm_weight=0.7), 3)
     found = search([Member(model)], batch.source, jnp.array([3]), batch.ids, 0, plan, Member(language_model))

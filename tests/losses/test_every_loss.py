@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from seqlab import load, registry, train
-from seqlab.config.resolve import resolve
 from seqlab.config.schema import Vocabularies
 from seqlab.contracts.model import Model
 from seqlab.models.layers.encoder_decoder import EncoderDecoder
@@ -20,11 +19,13 @@ from tests.tiny import (
     assert_close,
     estimate,
     flat,
+    inputs_of,
     keys_for,
     make_batch,
     make_loss,
     make_model,
     slow,
+    tiny_config,
     uneven_batch,
 )
 
@@ -41,8 +42,8 @@ OPTIONS = [
 
 
 def check_shapes(model_name, size, name, flags):
-    config, batch = resolve({"model": model_name, "size": size}, {}), uneven_batch()
-    module = config.model.build(Vocabularies(50, 50, True), jnp.bfloat16)
+    config, batch = tiny_config(model_name, size=size), uneven_batch()
+    module = config.model.build(Vocabularies(50, 50, True, inputs_of(model_name)[0]), jnp.bfloat16)
 
     def one_update():
         model = Model.create(module, jnp.bfloat16, jax.random.key(0), batch.source)
@@ -131,9 +132,16 @@ def stored(workdir):
 @pytest.mark.slow
 @pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize(("model", "name"), in_turn(MODELS, LOSSES))
-def test_fine_tuning_resumes_exactly_and_ignores_the_device_count(toy, model, name, tmp_path):
+def test_fine_tuning_resumes_exactly_and_ignores_the_device_count(toy, spoken, model, name, tmp_path):
     warm_start = tmp_path / "warm"
-    train({**toy, "model": model, "train.steps": 60, "workdir": warm_start})
+    train(
+        {
+            **{"text": toy, "audio": spoken}[inputs_of(model)[0]],
+            "model": model,
+            "train.steps": 60,
+            "workdir": warm_start,
+        }
+    )
     common = {"init_from": warm_start, "loss": name, "train.precision": "float64", "train.batch_tokens": 35}
     common |= {"train.steps": 12, "train.validate_every": 12, "train.log_every": 1, "devices": 1}
     whole, resumed, parallel = (tmp_path / folder for folder in ("whole", "resumed", "parallel"))
@@ -148,6 +156,6 @@ def test_fine_tuning_resumes_exactly_and_ignores_the_device_count(toy, model, na
     assert_close(stored(parallel), stored(whole), 1e-7)
     run = load(whole, {"checkpoint": "last"})
     assert flat(run.members[0]).tobytes() != flat(load(warm_start).members[0]).astype(float).tobytes()
-    assert len(run.decode(["red cat", "dog"])) == 2
+    assert len(run.decode([example.source for example in run.examples("test")[:2]])) == 2
     logged = json.loads((whole / "metrics.jsonl").read_text().splitlines()[-2])
     assert ({"reward", "length", "entropy", "eos_rate"} <= logged.keys()) == (name not in ("xent", "e2e", "bso"))

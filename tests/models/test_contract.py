@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from seqlab import registry
 from seqlab.contracts.batch import PAD
 from seqlab.contracts.keys import branch
 from seqlab.contracts.model import take_hypotheses
@@ -15,6 +14,7 @@ from tests.tiny import (
     OUTPUTS,
     assert_close,
     flat,
+    inputs_of,
     keys_for,
     make_batch,
     make_model,
@@ -25,10 +25,7 @@ from tests.tiny import (
 
 pytestmark = pytest.mark.usefixtures("float64")
 
-REGISTERED = [
-    *((name, {}) for name in MODELS),
-    *((name, {"conditional": False}) for name in MODELS if registry.find("model", name).decoder_only),
-]
+REGISTERED = [(name, {"kind": kind}) for name in MODELS for kind in inputs_of(name)]
 VARIANTS = [
     ("examples.pooling_model", {}),
     ("transformer", {"norm": "post", "tie_embeddings": False}),
@@ -95,12 +92,14 @@ def test_padding_and_batch_mates_change_nothing(name, flags):
     crowded = make_batch([[2, 3], [3, 3, 3, 2], None], [[3, 2], [2] * 5, None], source_length=7, target_length=8)
     # What lies past a source's length need not even be PAD.
     stream = crowded.source["text"]
-    crowded = crowded._replace(source={"text": stream._replace(values=stream.values.at[0, 3:].set(3))})
+    crowded = crowded._replace(
+        source={**crowded.source, "text": stream._replace(values=stream.values.at[0, 3:].set(3))}
+    )
     scores, attention = first_row(model, crowded)
     alone = first_row(model, make_batch([[2, 3]], [[3, 2]]))
     assert_close(scores, alone[0])
     if attention.size:
-        assert_close(attention, np.pad(alone[1], [(0, 0), (0, 4)]))
+        assert_close(attention, np.pad(alone[1], [(0, 0), (0, attention.shape[1] - alone[1].shape[1])]))
         assert_close(attention.sum(axis=-1), np.ones(3))
 
 

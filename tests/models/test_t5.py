@@ -95,7 +95,7 @@ def test_it_fine_tunes_with_no_pytorch_and_resumes_without_the_original(publishe
     subprocess.run([sys.executable, "-c", check, "train", *(f"--{k}={v}" for k, v in flags.items())], check=True)
     shutil.rmtree(copy)
     assert seqlab.train({"workdir": run, "train.steps": 3, "devices": 1})["step"] == 3
-    sources = seqlab.load(run).codec.encode_sources(["red cat dog", "flip: red", ""])
+    sources = seqlab.load(run).codec.source.encode(["red cat dog", "flip: red", ""]).streams["text"]
     assert sources.tokens.tolist() == [9, 3, 7, 8, EOS, 9, 3, EOS, EOS]
 
 

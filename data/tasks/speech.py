@@ -1,0 +1,77 @@
+"""Speech recognition: sound files to their transcripts."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from seqlab.config.options import Settings, option
+from seqlab.config.schema import DataConfig, Presets
+from seqlab.contracts.task import Example, Task
+from seqlab.data.manifest import select
+from seqlab.data.speech_corpora import read_entries
+from seqlab.errors import UserError
+
+if TYPE_CHECKING:
+    from seqlab.contracts.medium import Medium
+
+_WIDEBAND = 16_000
+
+
+@dataclass(frozen=True)
+class SpeechConfig(DataConfig):
+    bound: ClassVar[tuple[str, ...]] = (*DataConfig.bound, "data.sample_rate", "data.mels")
+
+    path: str = option("", "A manifest, a folder with one, or a folder of LibriSpeech or LJ Speech.")
+    sample_rate: int = option(
+        0, "What every clip is resampled to; 0 for the training clips' own, up to 16000.", at_least=0, at_most=48_000
+    )
+    mels: int = option(40, "Bands in each frame of 10 ms.", at_least=8, at_most=128)
+    masks: int = option(2, "SpecAugment: stretches of time, and as many of frequency, hidden in training.", at_least=0)
+    stretch: float = option(
+        0.15, "Training clips change in length by up to this share, and in pitch by half of it.", at_least=0, below=1
+    )
+
+    def __post_init__(self) -> None:
+        if 0 < self.sample_rate < 4000:
+            raise UserError(f"--data.sample_rate={self.sample_rate} is too low for speech. It is in Hz, as in 16000.")
+
+
+class Speech(Task):
+    input = "audio"
+    data_config = SpeechConfig
+    defaults: ClassVar[Settings] = {
+        **{"model": "las", "reward": "wer", "metric": ("wer", "cer"), "data.vocab": "char", "data.max_length": 512},
+        **{"train.batch_tokens": 640, "train.buckets": 4, "train.steps": 3000, "score.tokenize": "none"},
+        **{"decode.length_penalty": 0.0, "decode.reward": "wer"},
+    }
+    presets: ClassVar[Mapping[str, Presets]] = {
+        "transformer": {
+            "small": {"model.encoder_layers": 4, "model.decoder_layers": 2},
+            "paper": {"model.encoder_layers": 12, "model.norm": "pre", "model.ctc_weight": 0.4, "data.mels": 80},
+        }
+    }
+    unused = ("data.source", "data.target", "data.source_vocab", "data.prefix")
+
+    def read(self, config: SpeechConfig, split: str) -> list[Example]:
+        if not config.path or config.path.startswith("tfds:"):
+            raise UserError("--task=speech needs --data.path: a manifest, or a folder of LibriSpeech or LJ Speech.")
+        return select(read_entries(Path(config.path), split), split)
+
+    def survey(self, config: SpeechConfig, examples: Sequence[Example]) -> Settings:
+        """Bands that are empty in the training clips would be noise to the model in a user's."""
+        from seqlab.data.audio import open_sound
+
+        rates = []
+        for example in examples[:: len(examples) // 100 + 1]:
+            with open_sound(Path(example.source)) as file:
+                rates.append(file.samplerate)
+        return {"sample_rate": config.sample_rate or min(statistics.median_low(rates), _WIDEBAND)}
+
+    def medium(self, config: SpeechConfig, survey: Settings) -> Medium:
+        from seqlab.data.audio import LogMel
+
+        return LogMel(survey["sample_rate"], config.mels, config.masks, config.stretch)

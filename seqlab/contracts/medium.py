@@ -1,0 +1,39 @@
+"""The medium contract: how a kind of media file becomes a model's input. Training and decoding share it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+Features = dict[str, np.ndarray]  # of one file, by stream: [frames, ...]
+
+
+class Timeline(NamedTuple):
+    """An input as it is shown beside attention."""
+
+    picture: np.ndarray  # [rows from the bottom up, frames]
+    seconds: float
+
+
+Axis = list[str] | Timeline  # what attention is drawn against: tokens, or time
+
+
+class Medium:
+    """A frozen dataclass. Cached features are found by its `repr`, which must hold all that they depend on."""
+
+    suffixes: ClassVar[tuple[str, ...]]
+    # The frames of each stream in one position, which counts as a token does in budgets and limits.
+    rates: ClassVar[Mapping[str, int]]
+    limit: ClassVar[str]  # `MOST_TOKENS` positions, in words
+
+    def features(self, path: Path) -> Features:
+        """Raises a `UserError` that names an unreadable file. It may stop reading once the limit is passed."""
+        raise NotImplementedError
+
+    def augment(self, features: Features, room: int, random: np.random.Generator) -> Features:
+        """A variation to train on, of at most `room` positions."""
+        return features
+
+    def show(self, features: Features) -> Timeline:
+        raise NotImplementedError
