@@ -1,1 +1,1 @@
-"""From files to padded batches. Nothing here imports JAX."""
+"""From files to padded batches. Nothing here imports JAX until a pretrained encoder is asked for."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -14,7 +15,9 @@ import soundfile
 from seqlab.contracts.batch import MOST_TOKENS
 from seqlab.contracts.medium import Features, Medium, Timeline
 from seqlab.errors import UserError
+from seqlab.files import write_text
 
+FACTS = "audio.json"
 FRAMES_PER_SECOND = 100
 _FRAMES_PER_POSITION = 8  # about the length of a spoken character
 _MOST_SECONDS = MOST_TOKENS * _FRAMES_PER_POSITION / FRAMES_PER_SECOND
@@ -101,8 +104,12 @@ class LogMel(Medium):
                 view[random.integers(len(view) - width + 1) :][:width] = 0
         return {"audio": frames}
 
-    def show(self, features: Features) -> Timeline:
-        return Timeline(features["audio"].T.astype(np.float32), len(features["audio"]) / FRAMES_PER_SECOND)
+    def show(self, path: Path) -> Timeline:
+        frames = self.features(path)["audio"]
+        return Timeline(frames.T.astype(np.float32), len(frames) / FRAMES_PER_SECOND)
+
+    def save(self, folder: Path) -> None:
+        write_text(folder / FACTS, json.dumps({"sample_rate": self.sample_rate}))
 
 
 def _interpolate(rows: np.ndarray, places: np.ndarray) -> np.ndarray:

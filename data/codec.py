@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from seqlab.config.options import Settings
 from seqlab.config.schema import DataConfig, Vocabularies
 from seqlab.contracts.batch import MOST_TOKENS
 from seqlab.contracts.task import Example, Task
@@ -28,15 +27,12 @@ class Codec:
     source: Input
     target: Vocabulary
     length_ratio: float = 2.0  # an output is cut at this many tokens per source position, plus the slack
-    survey: Settings = dataclasses.field(default_factory=dict)  # see `Task.survey`
 
     @classmethod
     def learn(cls, task: Task, config: DataConfig, examples: Sequence[Example]) -> "Codec":
         targets = [task.prepare_target(reference) for example in examples for reference in example.references]
-        survey = task.survey(config, examples)
-        if medium := task.medium(config, survey):
-            target = vocabulary.create(config.vocab, targets, config.vocab_size)
-            return cls(task, MediaInput(medium), target, survey=survey)
+        if medium := task.create_medium(config, examples):
+            return cls(task, MediaInput(medium), vocabulary.create(config.vocab, targets, config.vocab_size))
         sources = [source_text(task, config.prefix, example.source) for example in examples]
         if config.source_vocab == "shared":
             source = target = vocabulary.create(config.vocab, [*filter(None, sources), *targets], config.vocab_size)
@@ -48,17 +44,17 @@ class Codec:
     @classmethod
     def load(cls, task: Task, config: DataConfig, run: Path) -> "Codec":
         facts = read_json(run / FOLDER / "codec.json")
-        target, survey = vocabulary.load(run / FOLDER / "target"), facts.get("survey", {})
-        if medium := task.medium(config, survey):
-            return cls(task, MediaInput(medium), target, facts["length_ratio"], survey)
+        target = vocabulary.load(run / FOLDER / "target")
+        if medium := task.load_medium(config, run / FOLDER):
+            return cls(task, MediaInput(medium), target, facts["length_ratio"])
         source = target if facts["shared"] else vocabulary.load(run / FOLDER / "source")
         return cls(task, TextInput(task, source, config.prefix), target, facts["length_ratio"])
 
     def save(self, run: Path) -> None:
         self.target.save(run / FOLDER / "target")
-        if self.source.vocabulary and not self.sizes.shared:
-            self.source.vocabulary.save(run / FOLDER / "source")
-        facts = {"shared": self.sizes.shared, "length_ratio": self.length_ratio, "survey": self.survey}
+        if not self.sizes.shared:
+            self.source.save(run / FOLDER)
+        facts = {"shared": self.sizes.shared, "length_ratio": self.length_ratio}
         write_text(run / FOLDER / "codec.json", json.dumps(facts))
 
     def fitted_to(self, source_lengths: np.ndarray, target_lengths: np.ndarray) -> "Codec":

@@ -40,7 +40,12 @@ class Input(Protocol):
     def fingerprint(self, sources: Sources) -> Any:
         """Bytes that other data would change, and another machine would not."""
 
-    def show(self, source: Sources) -> Axis: ...
+    def show(self, line: str) -> Axis: ...
+
+    def identity(self) -> Any:
+        """Equal for inputs that encode alike."""
+
+    def save(self, folder: Path) -> None: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,8 +73,14 @@ class TextInput:
     def fingerprint(self, sources: Sources) -> Any:
         return sources.streams["text"].tokens.data
 
-    def show(self, source: Sources) -> Axis:
-        return token_labels(self.vocabulary, source.streams["text"].tokens)
+    def show(self, line: str) -> Axis:
+        return token_labels(self.vocabulary, self.encode([line]).streams["text"].tokens)
+
+    def identity(self) -> Any:
+        return self.vocabulary.spellings, self.prefix
+
+    def save(self, folder: Path) -> None:
+        self.vocabulary.save(folder / "source")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,10 +113,11 @@ class MediaInput:
     def augment(self, source: Source, random: np.random.Generator) -> Source:
         arrays: dict[str, Any] = source
         name, rate = next(iter(self.medium.rates.items()))
+        room = arrays[name].values.shape[1] // max(rate, 1)
         # Empty rows come last and draw nothing, so the device count does not matter.
         for row in np.flatnonzero(arrays[name].lengths):
             own = {stream: values[row, : lengths[row]] for stream, (values, lengths) in arrays.items()}
-            for stream, frames in self.medium.augment(own, arrays[name].values.shape[1] // rate, random).items():
+            for stream, frames in self.medium.augment(own, room, random).items():
                 arrays[stream].values[row, : len(frames)], arrays[stream].lengths[row] = frames, len(frames)
         return arrays
 
@@ -113,8 +125,14 @@ class MediaInput:
         # The features themselves may differ in their last bit between builds of a codec or an FFT.
         return np.array([stream.lengths for stream in sources.streams.values()], np.int32).data
 
-    def show(self, source: Sources) -> Axis:
-        return self.medium.show({name: stream[0] for name, stream in source.streams.items()})
+    def show(self, line: str) -> Axis:
+        return self.medium.show(Path(line))
+
+    def identity(self) -> Any:
+        return repr(self.medium)
+
+    def save(self, folder: Path) -> None:
+        self.medium.save(folder)
 
     def _is_media(self, path: Path) -> bool:
         return path.suffix.lower() in self.medium.suffixes

@@ -28,6 +28,16 @@ class Entry(NamedTuple):
     group: str  # the speaker, say
 
 
+def find(path: Path) -> Path | None:
+    """The manifest that --data.path=`path` means, if there is one."""
+    if not path.exists():
+        raise UserError(f"--data.path={path} does not exist.")
+    found = [one for one in (path, *(path / name for name in NAMES)) if one.is_file()]
+    if len(found) > 1:
+        raise UserError(f"Both {found[0]} and {found[1]} exist, and either could be meant. Name one as --data.path.")
+    return next(iter(found), None)
+
+
 def read_manifest(path: Path) -> list[Entry]:
     rows = ((number, cells) for number, cells in _rows(path) if any(cell.strip() for cell in cells))
     header = [cell.strip().lower() for cell in next(rows, (0, []))[1]]

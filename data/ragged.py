@@ -21,9 +21,6 @@ class Ragged:
             lengths.append(len(sequence))
         return cls(np.asarray(tokens, np.int32), np.asarray(lengths, np.int32))
 
-    def __getitem__(self, row: int) -> np.ndarray:
-        return self.tokens[self._starts[row] :][: self.lengths[row]]
-
     def padded(self, rows: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
         """The tokens [*rows.shape, length, ...] and lengths of `rows`, where -1 stands for an empty row."""
         lengths = np.where(rows >= 0, self.lengths[rows], 0)
@@ -34,11 +31,12 @@ class Ragged:
 
 
 class Sources:
-    """The streams of some inputs. `lengths` are in positions, of which each holds `rates[name]` frames of a stream."""
+    """The streams of some inputs. `lengths` are in positions: see `Medium.rates`."""
 
     def __init__(self, streams: Mapping[str, Ragged], rates: Mapping[str, int], blank: np.ndarray) -> None:
         self.streams, self.rates, self.blank = streams, rates, blank
-        self.lengths = np.max([-(-stream.lengths // rates[name]) for name, stream in streams.items()], axis=0)
+        self.lengths = np.max([-(-one.lengths // max(rates[name], 1)) for name, one in streams.items()], axis=0)
 
     def padded(self, rows: np.ndarray, length: int) -> Source:
-        return {name: Stream._make(one.padded(rows, length * self.rates[name])) for name, one in self.streams.items()}
+        frames = {name: max(length * rate, 1) for name, rate in self.rates.items()}
+        return {name: Stream._make(stream.padded(rows, frames[name])) for name, stream in self.streams.items()}

@@ -13,17 +13,10 @@ _SUBSETS = {"train": "train", "dev": "valid", "test": "test"}
 
 def read_entries(path: Path, split: str) -> list[Entry]:
     """Those of `split`, and of any split that it may have to be held out of."""
-    if path.is_file():
-        return manifest.read_manifest(path)
-    if not path.is_dir():
-        raise UserError(f"--data.path={path} is neither a folder nor a manifest.")
+    if found := manifest.find(path):
+        return manifest.read_manifest(found)
     # An archive unpacks to a folder of its own, and users name either that or the one around it.
     folders = [path, path / "LibriSpeech", *sorted(path.glob("LJSpeech-*"))]
-    found = [folder / name for folder in folders for name in manifest.NAMES if (folder / name).is_file()]
-    if len(found) > 1:
-        raise UserError(f"Both {found[0]} and {found[1]} exist, and either could be meant. Name one as --data.path.")
-    if found:
-        return manifest.read_manifest(found[0])
     for folder in folders:
         if (folder / "metadata.csv").is_file() and (folder / "wavs").is_dir():
             return manifest.hold_out(list(_ljspeech(folder)), "test")

@@ -232,3 +232,17 @@ class TrainableGreedyConfig(LossConfig):
     def check(self, config: Config) -> None:
         if not config.choices.init_from:
             raise UserError("--loss=trainable_greedy never changes the model, so it needs a trained one: --init_from.")
+
+
+@dataclass(frozen=True)
+class HardAttentionConfig(SmoothedConfig):
+    estimator: ClassVar[str] = "seqlab.losses.hard_attention:HardAttention"
+    rule: ClassVar[str] = "seqlab.decoding.rules:HardAttentionRule"
+    needs: ClassVar[tuple[str, ...]] = ("hard attention",)
+
+    reinforce_weight: float = option(0.1, "λ, of the gradient through the choice of regions. 1 is unbiased.", above=0)
+    entropy_bonus: float = option(0.002, "η, which rewards spreading the attention.", at_least=0)
+    soft_share: float = option(0.5, "The share of examples that get the expected context.", at_least=0, below=1)
+
+    def unused(self) -> tuple[str, ...]:
+        return ("reward",)

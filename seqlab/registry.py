@@ -12,6 +12,7 @@ TASKS = {
     "parsing": "seqlab.data.tasks.parsing:Parsing",
     "lm": "seqlab.data.tasks.lm:LanguageModelling",
     "speech": "seqlab.data.tasks.speech:Speech",
+    "captioning": "seqlab.data.tasks.captioning:Captioning",
 }
 MODELS = {
     "lstm": "seqlab.models.configs:LSTMConfig",
@@ -22,6 +23,7 @@ MODELS = {
     "transformer": "seqlab.models.configs:TransformerConfig",
     "t5": "seqlab.models.configs:T5Config",
     "las": "seqlab.models.configs:LASConfig",
+    "show_attend_tell": "seqlab.models.configs:ShowAttendTellConfig",
 }
 LOSSES = {
     "xent": "seqlab.losses.configs:XentConfig",
@@ -34,6 +36,7 @@ LOSSES = {
     "raml": "seqlab.losses.configs:RamlConfig",
     "bso": "seqlab.losses.configs:BsoConfig",
     "trainable_greedy": "seqlab.losses.configs:TrainableGreedyConfig",
+    "hard_attention": "seqlab.losses.configs:HardAttentionConfig",
 }
 REWARDS = {
     "bleu": "seqlab.metrics.rewards.bleu:bleu_reward",

@@ -46,7 +46,7 @@ class Run:
         self.members = [Member(model, weights.get("decoding"), rule_at(config, self.step))]
         self._decoder = Decoder(self.codec, reward_context(config, self.codec))
         for partner in partners:
-            if _interface(partner) != _interface(self):
+            if _interface(partner.codec) != _interface(self.codec):
                 raise UserError(
                     f"{partner.workdir} and {workdir} differ in vocabulary or input, so cannot be ensembled."
                 )
@@ -189,10 +189,8 @@ def _rescored(found: list[list[Output]], lm: Run, options: DecodeConfig) -> list
     return [sorted(outputs, key=lambda output: -output.score)[: options.n_best] for outputs in scored]
 
 
-def _interface(run: Run) -> tuple[Any, ...]:
-    """How a run reads and writes."""
-    sizes, medium = run.codec.sizes, run.codec.task.medium(run.config.data, run.codec.survey)
-    return sizes.source_spellings, sizes.target_spellings, run.config.data.prefix, repr(medium)
+def _interface(codec: Codec) -> tuple[Any, list[str]]:
+    return codec.source.identity(), codec.target.spellings
 
 
 def _describe(options: DecodeConfig) -> str:

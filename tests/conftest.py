@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import soundfile
 from hypothesis import settings
+from PIL import Image
 
 from seqlab import cli, train
 
@@ -84,6 +85,22 @@ def spoken(tmp_path_factory):
         rows.append(f"{index}.wav\t{' '.join(words)}\t{'train' if index >= 10 else 'test'}")
     (folder / "manifest.tsv").write_text("\n".join(rows))
     return {"task": "speech", "size": "tiny", "data.path": str(folder), "train.batch_tokens": 160, "devices": 1}
+
+
+@pytest.fixture(scope="session")
+def pictured(tmp_path_factory):
+    """The settings of a tiny run that learns to name the colours at the top and the bottom of a picture."""
+    folder, generator = tmp_path_factory.mktemp("pictured"), np.random.default_rng(0)
+    colours, rows = {"red": (220, 30, 30), "green": (30, 220, 30), "blue": (30, 30, 220)}, ["path,text,split"]
+    for index in range(130):
+        top, bottom = generator.choice(list(colours), 2)
+        pixels = np.concatenate([np.full((16, 24, 3), colours[top]), np.full((8, 24, 3), colours[bottom]) // 2])
+        Image.fromarray((pixels + generator.integers(20, size=pixels.shape)).astype(np.uint8)).save(
+            folder / f"{index}.png"
+        )
+        rows.append(f"{index}.png,{top.title()} is above {bottom}.,{'train' if index >= 10 else 'test'}")
+    (folder / "manifest.csv").write_text("\n".join(rows))
+    return {"task": "captioning", "size": "tiny", "data.path": str(folder), "train.batch_tokens": 160, "devices": 1}
 
 
 @pytest.fixture(scope="session")

@@ -46,7 +46,15 @@ def make_batch(sources, targets, source_length=None, target_length=None):
     # Each token is also heard, as five frames. Their padding is not zero.
     frames = np.random.default_rng(0).normal(size=(64, 5, 3)).astype(np.float32)[source.values]
     audio = Stream(jnp.asarray(frames.reshape(len(sources), -1, 3)), 5 * source.lengths)
-    return Batch({"text": source, "audio": audio}, target, target[:, None], jnp.arange(len(targets), dtype=jnp.int32))
+    # And the first one is seen.
+    pictures = np.random.default_rng(0).integers(256, size=(64, 1, 8, 8, 3), dtype=np.uint8)[source.values[:, 0]]
+    pixels = Stream(jnp.asarray(pictures), jnp.minimum(source.lengths, 1))
+    return Batch(
+        {"text": source, "audio": audio, "pixels": pixels},
+        target,
+        target[:, None],
+        jnp.arange(len(targets), dtype=jnp.int32),
+    )
 
 
 def one_example():
@@ -67,7 +75,9 @@ def inputs_of(name):
 
 
 def tiny_config(name, kind=None, **flags):
-    task = {"text": "translation", "nothing": "lm", "audio": "speech"}[kind or inputs_of(name)[0]]
+    task = {"text": "translation", "nothing": "lm", "audio": "speech", "pictures": "captioning"}[
+        kind or inputs_of(name)[0]
+    ]
     return resolve({"task": task, "model": name, "size": "tiny", **flags}, {})
 
 

@@ -21,7 +21,7 @@ class Parsing(Task):
     }
     presets: ClassVar[Mapping[str, Presets]] = {
         "lstm": {
-            "small": {"model.encoder_layers": 2, "model.embedding": 96, "model.hidden": 192},
+            "small": {"model.encoder_layers": 2, "model.embedding": 96, "model.hidden": 192, "train.steps": 7000},
             "paper": {
                 **{"model.encoder": "reversed", "model.attention": "vinyals", "model.embedding": 512},
                 **{"model.hidden": 256, "model.encoder_layers": 3, "model.decoder_layers": 3, "decode.beam_size": 10},

@@ -14,6 +14,7 @@ from seqlab.contracts.task import Example, Task
 from seqlab.data.manifest import select
 from seqlab.data.speech_corpora import read_entries
 from seqlab.errors import UserError
+from seqlab.files import read_json
 
 if TYPE_CHECKING:
     from seqlab.contracts.medium import Medium
@@ -61,17 +62,18 @@ class Speech(Task):
             raise UserError("--task=speech needs --data.path: a manifest, or a folder of LibriSpeech or LJ Speech.")
         return select(read_entries(Path(config.path), split), split)
 
-    def survey(self, config: SpeechConfig, examples: Sequence[Example]) -> Settings:
-        """Bands that are empty in the training clips would be noise to the model in a user's."""
-        from seqlab.data.audio import open_sound
+    def create_medium(self, config: SpeechConfig, examples: Sequence[Example]) -> Medium:
+        from seqlab.data.audio import LogMel, open_sound
 
+        # Bands that are empty in the training clips would be noise to the model in a user's.
         rates = []
         for example in examples[:: len(examples) // 100 + 1]:
             with open_sound(Path(example.source)) as file:
                 rates.append(file.samplerate)
-        return {"sample_rate": config.sample_rate or min(statistics.median_low(rates), _WIDEBAND)}
+        rate = config.sample_rate or min(statistics.median_low(rates), _WIDEBAND)
+        return LogMel(rate, config.mels, config.masks, config.stretch)
 
-    def medium(self, config: SpeechConfig, survey: Settings) -> Medium:
-        from seqlab.data.audio import LogMel
+    def load_medium(self, config: SpeechConfig, folder: Path) -> Medium:
+        from seqlab.data.audio import FACTS, LogMel
 
-        return LogMel(survey["sample_rate"], config.mels, config.masks, config.stretch)
+        return LogMel(read_json(folder / FACTS)["sample_rate"], config.mels, config.masks, config.stretch)

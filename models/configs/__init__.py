@@ -1,7 +1,7 @@
 """Each architecture's flags and sizes. Kept apart from the modules so that `--help` need not import JAX."""
 
 from seqlab.models.configs.convolutional import ByteNetConfig, ConvS2SConfig
-from seqlab.models.configs.recurrent import GNMTConfig, LASConfig, LSTMConfig, MixerRNNConfig
+from seqlab.models.configs.recurrent import GNMTConfig, LASConfig, LSTMConfig, MixerRNNConfig, ShowAttendTellConfig
 from seqlab.models.configs.transformers import T5Config, TransformerConfig
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "LASConfig",
     "LSTMConfig",
     "MixerRNNConfig",
+    "ShowAttendTellConfig",
     "T5Config",
     "TransformerConfig",
 ]

@@ -23,10 +23,11 @@ class Wiring(NamedTuple):
     attend_after: int  # layers that are updated before attention. With none, the query is the old top state.
     score: Literal["additive", "bilinear", "dot", "mlp"]
     feed: Literal["nothing", "readout", "context"]  # what joins the next step's input
-    readout: Literal["dense", "dense_with_input", "state", "state_and_context"]
+    readout: Literal["dense", "dense_with_input", "deep", "state", "state_and_context"]
     upper_context: Literal["none", "previous", "current"] = "none"  # what the layers above the first are given
     residual: bool = False  # around the layers above the first
-    bridge: bool = True  # start from the mean of the source, not from zero
+    bridge: Literal["none", "hidden", "both"] = "hidden"  # the parts of the state that start from the source's mean
+    gate: bool = False  # scale the context by a sigmoid of the state
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class GNMTConfig(RecurrentConfig):
             readout="state",
             upper_context=self.context,
             residual=True,
-            bridge=False,
+            bridge="none",
         )
 
     def build(self, vocabularies: Vocabularies, dtype: Any) -> Stepwise:
@@ -156,7 +157,7 @@ class MixerRNNConfig(RecurrentConfig):
             score="dot",
             feed="nothing",
             readout="state_and_context",
-            bridge=False,
+            bridge="none",
         )
 
     def build(self, vocabularies: Vocabularies, dtype: Any) -> Stepwise:
@@ -193,9 +194,42 @@ class LASConfig(RecurrentConfig, HearingConfig):
     @property
     def wiring(self) -> Wiring:
         sizes = self.embedding, self.hidden, self.decoder_layers
-        return Wiring(*sizes, self.decoder_layers, score="mlp", feed="context", readout="dense", bridge=False)
+        return Wiring(*sizes, self.decoder_layers, score="mlp", feed="context", readout="dense", bridge="none")
 
     def build(self, vocabularies: Vocabularies, dtype: Any) -> Stepwise:
         from seqlab.models.las import las
 
         return las(self, vocabularies, dtype)
+
+
+@dataclass(frozen=True)
+class ShowAttendTellConfig(RecurrentConfig):
+    """Xu et al. 2015. Its attention is soft, or hard under --loss=hard_attention."""
+
+    inputs: ClassVar[Inputs] = {"pictures": ()}
+    offers: ClassVar[tuple[str, ...]] = ("hard attention",)
+    free: ClassVar[tuple[str, ...]] = ("model.dropout", "model.coverage")
+    presets: ClassVar[Presets] = {
+        "tiny": {"model.embedding": 8, "model.hidden": 16, "model.channels": 4, "model.convolutions": 2, **TINY_RUN},
+        "small": {"train.learning_rate": 3e-3, "train.warmup_steps": 100, "model.dropout": 0.3, "model.coverage": 0.1},
+        "paper": {
+            **{"model.embedding": 512, "model.hidden": 1800, "model.dropout": 0.5, "model.tie_embeddings": False},
+            **{"train.learning_rate": 2e-4, "train.steps": 200_000, "train.validate_every": 5000},
+        },
+    }
+
+    embedding: int = option(128, "Features of the embeddings and of the readout.", at_least=1)
+    hidden: int = option(192, "Units of the LSTM.", at_least=1)
+    coverage: float = option(1.0, "Weight of the doubly stochastic penalty, Σ (1 − attention received)².", at_least=0)
+    channels: int = option(16, "Of the first layer of the CNN that reads pixels. Each layer doubles them.", at_least=1)
+    convolutions: int = option(5, "Layers of that CNN. Each halves the picture.", at_least=1, at_most=8)
+
+    @property
+    def wiring(self) -> Wiring:
+        sizes = self.embedding, self.hidden, 1
+        return Wiring(*sizes, 0, score="additive", feed="nothing", readout="deep", bridge="both", gate=True)
+
+    def build(self, vocabularies: Vocabularies, dtype: Any) -> Stepwise:
+        from seqlab.models.show_attend_tell import show_attend_tell
+
+        return show_attend_tell(self, vocabularies, dtype)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.lax import dynamic_update_index_in_dim, dynamic_update_slice_in_dim
 from jaxtyping import Array, Bool, Float, Int
 
+from seqlab.contracts.batch import EXPECTED, LIKELIEST
 from seqlab.contracts.model import FORBIDDEN, wide
 
 
@@ -14,6 +15,15 @@ def masked_softmax(scores: Float[Array, "... S"], mask: Bool[Array, "... S"]) ->
     """Exactly 0 where `mask` is false, even if it is false everywhere."""
     weights = jax.nn.softmax(jnp.where(mask, scores.astype(wide(scores.dtype)), FORBIDDEN))
     return jnp.where(mask, weights, 0).astype(scores.dtype)
+
+
+def glance(weights: Float[Array, "... S"], chance: Float[Array, "..."]) -> Float[Array, "... S"]:
+    """Hard attention: one-hot at the quantile `chance` of `weights`. `EXPECTED` keeps them; `LIKELIEST` is the mode."""
+    totals = jnp.cumsum(weights.astype(wide(weights.dtype)), axis=-1)
+    drawn = (totals[..., :-1] <= chance[..., None] * totals[..., -1:]).sum(axis=-1)
+    chosen = jnp.where(chance == LIKELIEST, weights.argmax(axis=-1), drawn)
+    hard = jax.nn.one_hot(chosen, weights.shape[-1], dtype=weights.dtype)
+    return jnp.where((chance == EXPECTED)[..., None], weights, hard)
 
 
 def split_heads(x: Float[Array, "... T D"], heads: int) -> Float[Array, "... H T D/H"]:

@@ -1,4 +1,4 @@
-"""The one LSTM decoder with attention. A `Wiring` makes it that of `lstm`, `gnmt`, `mixer_rnn` or `las`.
+"""The one LSTM decoder with attention. A `Wiring` makes it that of each recurrent model.
 
 Products of a query and a key are divided by √hidden, or attention saturates under Adam.
 """
@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from seqlab.contracts.model import take_hypotheses
 from seqlab.models.configs.recurrent import RecurrentConfig
-from seqlab.models.layers.attention import masked_softmax
+from seqlab.models.layers.attention import glance, masked_softmax
 from seqlab.models.layers.dropout import Dropout, Seeds
 from seqlab.models.layers.encoder_decoder import Decoded, Decoder, Encoded
 from seqlab.models.layers.recurrent import LSTMState, lstm_update
@@ -22,7 +22,8 @@ class SourceMemory(NamedTuple):
     keys: Float[Array, "B S D"]
     values: Float[Array, "B S D"]
     mask: Bool[Array, "B S"]
-    start: Float[Array, "B D"]  # the decoder's first hidden state
+    start: LSTMState  # [B, D]
+    glances: Float[Array, "B T"] | None = None  # for hard attention: see `glance`
 
 
 class DecoderState(NamedTuple):
@@ -48,18 +49,24 @@ class AttentionCell(nn.Module):
 
     @nn.compact
     def __call__(
-        self, memory: SourceMemory, state: DecoderState, x: Float[Array, "B K D"], gates: Array, seeds: Seeds
+        self,
+        memory: SourceMemory,
+        state: DecoderState,
+        position: Int[Array, ""],
+        x: Float[Array, "B K D"],
+        gates: Array,
+        seeds: Seeds,
     ) -> tuple[DecoderState, Decoded]:
         """`gates` is `x` projected for the first layer."""
         wiring, layers, inputs = self.config.wiring, list(state.layers), state.fed
         if wiring.attend_after == 0:
-            context, weights = self._attend(memory, layers[-1], x)
+            context, weights = self._attend(memory, layers[-1], position, x)
             inputs = jnp.concatenate([inputs, context], axis=-1)
         layers[0] = self._update(0, layers[0], inputs, gates)
         output = layers[0].hidden
         for index in range(1, wiring.layers + 1):
             if index == wiring.attend_after:
-                context, weights = self._attend(memory, layers[index - 1], x)
+                context, weights = self._attend(memory, layers[index - 1], position, x)
             if index < wiring.layers:
                 inputs = Dropout(self.config.dropout)(output, seeds)
                 if wiring.upper_context != "none":
@@ -76,7 +83,7 @@ class AttentionCell(nn.Module):
         return lstm_update(project(jnp.concatenate([inputs, state.hidden], axis=-1)) + gates, state.cell)
 
     def _attend(
-        self, memory: SourceMemory, state: LSTMState, x: Float[Array, "B K D"]
+        self, memory: SourceMemory, state: LSTMState, position: Int[Array, ""], x: Float[Array, "B K D"]
     ) -> tuple[Float[Array, "B K D"], Float[Array, "B K S"]]:
         wiring, query = self.config.wiring, state.hidden
         if not memory.mask.size:
@@ -92,7 +99,11 @@ class AttentionCell(nn.Module):
                 query = Perceptron(wiring.hidden, self.dtype, name="query")(query)
             scores = jnp.einsum("bkd,bsd->bks", query * wiring.hidden**-0.5, memory.keys)
         weights = masked_softmax(scores, memory.mask[:, None])
-        return weights @ memory.values, weights
+        read = weights
+        if memory.glances is not None:
+            read = glance(weights, jnp.take(memory.glances, position, axis=1, mode="clip")[:, None])
+        context = read @ memory.values
+        return context * nn.sigmoid(self._dense(1, "gate")(state.hidden)) if wiring.gate else context, weights
 
     def _read_out(self, output: Array, context: Array, x: Array) -> Float[Array, "B K D"]:
         wiring = self.config.wiring
@@ -101,7 +112,8 @@ class AttentionCell(nn.Module):
         if wiring.readout == "state_and_context":
             return jnp.concatenate([output, nn.sigmoid(self._dense(wiring.hidden, "readout")(context))], axis=-1)
         parts = [output, context, x] if wiring.readout == "dense_with_input" else [output, context]
-        return jnp.tanh(self._dense(wiring.embedding, "readout")(jnp.concatenate(parts, axis=-1)))
+        projected = self._dense(wiring.embedding, "readout")(jnp.concatenate(parts, axis=-1))
+        return jnp.tanh(projected + x if wiring.readout == "deep" else projected)
 
     def _dense(self, features: int, name: str) -> nn.Dense:
         return nn.Dense(features, dtype=self.dtype, name=name)
@@ -115,25 +127,25 @@ class AttentionDecoder(Decoder):
         hidden = self.config.wiring.hidden
         self.keys = nn.Dense(hidden, use_bias=False, dtype=self.dtype)
         self.bridge = nn.Dense(hidden, dtype=self.dtype)
+        self.cell_bridge = nn.Dense(hidden, dtype=self.dtype)
         self.input_dropout = Dropout(self.config.dropout)
         self.input = nn.Dense(4 * hidden, dtype=self.dtype)
         self.cell = AttentionCell(self.config, self.dtype)
 
     def remember(self, encoded: Encoded) -> SourceMemory:
         states, mask, keys = encoded
-        start = jnp.zeros((len(mask), self.config.wiring.hidden), self.dtype)
+        bridge, zeros = self.config.wiring.bridge, jnp.zeros((len(mask), self.config.wiring.hidden), self.dtype)
         if not mask.size:
-            return SourceMemory(states, states, mask, start)
-        if self.config.wiring.bridge:
-            total = jnp.where(mask[..., None], states, 0).sum(axis=1)
-            start = jnp.tanh(self.bridge(total / jnp.maximum(mask.sum(axis=1, keepdims=True), 1)))
-        return SourceMemory(self.keys(states) if keys is None else keys, states, mask, start)
+            return SourceMemory(states, states, mask, LSTMState(zeros, zeros))
+        mean = jnp.where(mask[..., None], states, 0).sum(axis=1) / jnp.maximum(mask.sum(axis=1, keepdims=True), 1)
+        hidden = zeros if bridge == "none" else jnp.tanh(self.bridge(mean))
+        cell = jnp.tanh(self.cell_bridge(mean)) if bridge == "both" else zeros
+        return SourceMemory(self.keys(states) if keys is None else keys, states, mask, LSTMState(hidden, cell))
 
     def init_state(self, memory: SourceMemory, width: int, length: int) -> DecoderState:
-        wiring, hidden = self.config.wiring, jnp.repeat(memory.start[:, None], width, axis=1)
+        wiring, start = self.config.wiring, jax.tree.map(lambda x: jnp.repeat(x[:, None], width, axis=1), memory.start)
         fed = {"readout": wiring.embedding, "context": memory.values.shape[-1], "nothing": 0}[wiring.feed]
-        layers = [LSTMState(hidden, jnp.zeros_like(hidden))] * wiring.layers
-        return DecoderState(layers, jnp.zeros((len(hidden), width, fed), self.dtype))
+        return DecoderState([start] * wiring.layers, jnp.zeros((len(memory.mask), width, fed), self.dtype))
 
     def step(
         self,
@@ -147,7 +159,7 @@ class AttentionDecoder(Decoder):
         if offset is not None:
             *lower, top = state.layers
             state = state._replace(layers=[*lower, top._replace(hidden=top.hidden + offset.astype(self.dtype))])
-        state, decoded = self.cell(memory, state, *self._inputs(x, seeds))
+        state, decoded = self.cell(memory, state, position, *self._inputs(x, seeds))
         return decoded, state
 
     def teacher_force(self, memory: SourceMemory, x: Float[Array, "B K T D"], seeds: Seeds) -> Decoded:
@@ -157,7 +169,8 @@ class AttentionDecoder(Decoder):
             variable_broadcast="params",
             split_rngs={"params": False},
         )
-        _, decoded = scan(self.cell, state, self._inputs(*jax.tree.map(lambda a: jnp.moveaxis(a, 2, 0), (x, seeds))))
+        x, seeds = jax.tree.map(lambda a: jnp.moveaxis(a, 2, 0), (x, seeds))
+        _, decoded = scan(self.cell, state, (jnp.arange(len(x)), *self._inputs(x, seeds)))
         return jax.tree.map(lambda a: jnp.moveaxis(a, 0, 2), decoded)
 
     def reorder(self, state: DecoderState, position: Int[Array, ""], parents: Int[Array, "B K"]) -> DecoderState:

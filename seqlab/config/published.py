@@ -15,8 +15,8 @@ _FACTS, _WEIGHTS, _INDEX = "config.json", "model.safetensors", "model.safetensor
 
 def is_published(name: str) -> bool:
     """A run has a config.json too, but with no model_type."""
-    facts = Path(name).expanduser() / _FACTS
-    return name.startswith(HUB) or (bool(name) and facts.is_file() and "model_type" in _read_object(facts))
+    path = Path(name).expanduser() / _FACTS
+    return name.startswith(HUB) or (bool(name) and path.is_file() and "model_type" in _read_object(path))
 
 
 def local_folder(name: str) -> Path | None:
@@ -29,17 +29,21 @@ def fetch(name: str, *patterns: str) -> Path:
     return local_folder(name) or _download(name, patterns)
 
 
+def facts(name: str) -> dict[str, Any]:
+    return _read_object(fetch(name, _FACTS) / _FACTS)
+
+
 def settings(name: str, given: Settings) -> dict[str, Any]:
     """What a run takes from the model. `given` are its other flags, which choose among the model's prefixes."""
-    facts = _read_object(fetch(name, _FACTS) / _FACTS)
-    if (model := registry.PUBLISHED.get(str(facts.get("model_type")))) is None:
+    stated = facts(name)
+    if (model := registry.PUBLISHED.get(str(stated.get("model_type")))) is None:
         known = ", ".join(registry.PUBLISHED)
-        raise UserError(f"--init_from={name} is of type {facts.get('model_type')}. seqlab can start from: {known}.")
+        raise UserError(f"--init_from={name} is of type {stated.get('model_type')}. seqlab can start from: {known}.")
     try:
-        sizes = registry.find("model", model).describe_published(facts)
+        sizes = registry.find("model", model).describe_published(stated)
     except KeyError as error:
         raise UserError(f"The {_FACTS} of {name} does not give {error}.") from None
-    task, uses = given.get("task", "translation"), facts.get("task_specific_params") or {}
+    task, uses = given.get("task", "translation"), stated.get("task_specific_params") or {}
     use = uses.get(task) or uses.get(f"{task}_{given.get('data.source')}_to_{given.get('data.target')}") or {}
     vocabulary = {"data.vocab": str(local_folder(name) or name), "data.source_vocab": "shared"}
     return {"task": task, "model": model, **sizes, **vocabulary, "data.prefix": use.get("prefix", "").strip()}
@@ -47,10 +51,6 @@ def settings(name: str, given: Settings) -> dict[str, Any]:
 
 def tensors(name: str) -> dict[str, Any]:
     """The weights by name, as float32 arrays."""
-    import ml_dtypes  # noqa: F401  # teaches NumPy bfloat16
-    from safetensors import SafetensorError
-    from safetensors.numpy import load_file
-
     folder = fetch(name, "model*.safetensors", _INDEX)
     if (folder / _WEIGHTS).exists():
         files = {_WEIGHTS}
@@ -58,10 +58,18 @@ def tensors(name: str) -> dict[str, Any]:
         files = {Path(file).name for file in _read_object(folder / _INDEX).get("weight_map", {}).values()}
     else:
         raise UserError(f"{name} has no {_WEIGHTS}. Pickled weights are not read, because they can run code.")
+    return {key: x for file in files for key, x in read_tensors(folder / file).items()}
+
+
+def read_tensors(path: Path) -> dict[str, Any]:
+    import ml_dtypes  # noqa: F401  # teaches NumPy bfloat16
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+
     try:
-        return {key: x.astype("float32") for file in files for key, x in load_file(folder / file).items()}
-    except SafetensorError as error:
-        raise UserError(f"The weights of {name} cannot be read: {error}.") from None
+        return {key: x.astype("float32") for key, x in load_file(path).items()}
+    except (SafetensorError, OSError) as error:
+        raise UserError(f"The weights in {path} cannot be read: {error}.") from None
 
 
 @functools.cache

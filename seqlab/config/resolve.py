@@ -108,7 +108,7 @@ def resolve(given: Settings, stored: Settings) -> Config:
     )
     task = component("task", values["task"])
     _check_choices(config)
-    _check_model_suits_task(config, task.input)
+    _check_model_suits(config, task.input)
     for name in given:
         options[name].check_effect(values)
         if name in (*task.unused, *config.model.inputs[task.input]):
@@ -178,12 +178,16 @@ def _check_choices(config: Config) -> None:
         raise UserError("--train.steps=0 only makes sense with --init_from, whose weights it keeps as they are.")
 
 
-def _check_model_suits_task(config: Config, kind: str) -> None:
+def _check_model_suits(config: Config, kind: str) -> None:
     if kind not in config.model.inputs:
         able = ", ".join(name for name in registry.MODELS if kind in component("model", name).inputs)
         raise UserError(
             f"--task={config.choices.task} gives {kind} to read, which does not suit --model={config.choices.model}. "
             f"Choose from {able}."
+        )
+    for need in set(config.loss.needs) - set(config.model.offers):
+        raise UserError(
+            f"--loss={config.choices.loss} needs {need}, which --model={config.choices.model} does not have."
         )
 
 

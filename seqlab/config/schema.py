@@ -162,6 +162,7 @@ class ModelConfig:
     presets: ClassVar[Presets] = {}  # they may include the optimiser's settings
     # Each `Task.input` that it can be built for, with the flags that then have no effect.
     inputs: ClassVar[Inputs] = {"text": ()}
+    offers: ClassVar[tuple[str, ...]] = ()  # what it can do beyond its kind's contract: see `LossConfig.needs`
     free: ClassVar[tuple[str, ...]] = ("model.dropout",)  # the flags that may differ from those of --init_from
 
     dropout: float = option(0.1, "The share of activations dropped in training.", at_least=0, below=1)
@@ -188,6 +189,7 @@ class LossConfig:
     """The `--loss.*` flags of one objective."""
 
     accepts: ClassVar[tuple[str, ...]] = ("stepwise",)  # kinds of model
+    needs: ClassVar[tuple[str, ...]] = ()  # of `ModelConfig.offers`
     # Classes, or their import paths where importing them would be slow.
     estimator: ClassVar[str | type]  # a `Loss`, built from this config and a `LossContext`
     rule: ClassVar[str | type] = "seqlab.decoding.rules:Rule"  # how a model trained with it is decoded

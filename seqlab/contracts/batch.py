@@ -23,6 +23,8 @@ class Stream(NamedTuple):
 
 Source = dict[str, Stream]
 GOLD = "gold"  # in training, the target comes as one more stream. A model may use it for its penalty alone.
+# A stream that makes attention hard: for each step, the quantile of the weights to look at, or one of these two.
+GLANCES, EXPECTED, LIKELIEST = "glances", -1.0, 2.0
 
 
 class Batch(NamedTuple):

@@ -16,7 +16,13 @@ class Timeline(NamedTuple):
     seconds: float
 
 
-Axis = list[str] | Timeline  # what attention is drawn against: tokens, or time
+class Photo(NamedTuple):
+    """Attention over it covers a square grid of regions, row by row."""
+
+    pixels: np.ndarray  # [height, width, 3]
+
+
+Axis = list[str] | Timeline | Photo  # what attention is drawn against
 
 
 class Medium:
@@ -24,8 +30,9 @@ class Medium:
 
     suffixes: ClassVar[tuple[str, ...]]
     # The frames of each stream in one position, which counts as a token does in budgets and limits.
+    # 0 is for a stream that always has one frame.
     rates: ClassVar[Mapping[str, int]]
-    limit: ClassVar[str]  # `MOST_TOKENS` positions, in words
+    limit: ClassVar[str] = ""  # `MOST_TOKENS` positions, in words
 
     def features(self, path: Path) -> Features:
         """Raises a `UserError` that names an unreadable file. It may stop reading once the limit is passed."""
@@ -35,5 +42,8 @@ class Medium:
         """A variation to train on, of at most `room` positions."""
         return features
 
-    def show(self, features: Features) -> Timeline:
+    def show(self, path: Path) -> Timeline | Photo:
         raise NotImplementedError
+
+    def save(self, folder: Path) -> None:
+        """Writes what `Task.load_medium` needs beside the flags."""

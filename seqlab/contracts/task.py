@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from seqlab.config.options import Settings
@@ -25,7 +26,7 @@ class Task:
     defaults: ClassVar[Settings] = {}
     presets: ClassVar[Mapping[str, Presets]] = {}  # by model, where this task needs other settings than its own
     unused: ClassVar[tuple[str, ...]] = ()  # flags that mean nothing to this task, and are refused
-    input: ClassVar[str] = "text"  # what the model reads: "text", "audio", or "nothing" for a language model
+    input: ClassVar[str] = "text"  # what the model reads: "text", "audio", "pictures" or "nothing"
     data_config: ClassVar[type[DataConfig]] = DataConfig  # its fields are the --data.* flags, and `config` below
 
     @property
@@ -35,13 +36,13 @@ class Task:
     def read(self, config: Any, split: str) -> list[Example]:
         raise NotImplementedError
 
-    def survey(self, config: Any, examples: Sequence[Example]) -> Settings:
-        """What `medium` needs to know of the training data. It is saved with the run, as JSON."""
-        return {}
-
-    def medium(self, config: Any, survey: Settings) -> Medium | None:
-        """None if the sources are text."""
+    def create_medium(self, config: Any, examples: Sequence[Example]) -> Medium | None:
+        """For a new run on these training examples. None if the sources are text."""
         return None
+
+    def load_medium(self, config: Any, folder: Path) -> Medium | None:
+        """The one that was saved in `folder`."""
+        return self.create_medium(config, ())
 
     def records(self, lines: Iterable[str], name: str) -> Iterable[str]:
         """The outputs in the lines of the file `name`, for a format in which one may take several lines."""

@@ -96,7 +96,7 @@ class Decoder:
         sources, targets = self._pairs([line], [output])
         ((rows, length),) = plan_batches(np.maximum(sources.lengths, targets.lengths), 1)
         maps, (attended,) = attention_maps(member, sources.padded(rows, length), targets.padded(rows, length)[0])
-        read, written = self.codec.source.show(sources), token_labels(self.codec.target, targets.tokens)
+        read, written = self.codec.source.show(line), token_labels(self.codec.target, targets.tokens)
         inputs, source, target = ["<start>", *written[:-1]], slice(int(attended)), slice(len(written))
         crops = {"encoder": (source, source), "decoder": (target, target), "source": (target, source)}
         axes = {"encoder": (read, read), "decoder": (written, inputs), "source": (written, read)}
@@ -125,7 +125,7 @@ class Decoder:
         source, ids = sources.padded(rows, length), (first + np.maximum(rows, 0)).astype(np.int32)
         plan = Plan(
             options,
-            int(limits_for(np.array(length))),
+            int(limits_for(np.array(length if any(sources.rates.values()) else 1))),
             create_constraint(options.constraint, self.codec.sizes),
             self._utility(options.reward) if options.method == "mbr" else None,
         )

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+import jax.numpy as jnp
 from jaxtyping import PyTree
 
 from seqlab.config.schema import DecodeConfig
+from seqlab.contracts.batch import GLANCES, LIKELIEST, Source, Stream
 from seqlab.decoding.beam import LastScore, LogProbability, Ranking
 from seqlab.decoding.steering import actor
 from seqlab.decoding.stepper import Steer
@@ -16,6 +18,9 @@ class Rule:
     """Scores are logits, and a hypothesis is ranked by its log-probability."""
 
     probabilistic: ClassVar[bool] = True
+
+    def prepare(self, source: Source) -> Source:
+        return source
 
     def steers(self, weights: PyTree) -> list[Steer]:
         """`weights` are what the loss keeps under "decoding"."""
@@ -39,3 +44,12 @@ class RawScoreRule(Rule):
 class ActorRule(Rule):
     def steers(self, weights: PyTree) -> list[Steer]:
         return [actor(weights)]
+
+
+@dataclass(frozen=True)
+class HardAttentionRule(Rule):
+    """Each step looks at its likeliest region alone."""
+
+    def prepare(self, source: Source) -> Source:
+        lengths = next(iter(source.values())).lengths
+        return {**source, GLANCES: Stream(jnp.full((len(lengths), 1), LIKELIEST), lengths)}

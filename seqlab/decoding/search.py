@@ -45,7 +45,7 @@ class Member:
         self, source: Source, width: int, length: int, extra: Sequence[Steer] = (), ctc_weight: float = 0.0
     ) -> Stepper:
         model, steers = self.model.detached(), [*self.rule.steers(self.weights), *extra]
-        memory = model.encode(source)
+        memory = model.encode(self.rule.prepare(source))
         stepper, frames = model_stepper(model, memory, width, length, steers=steers), model.ctc_frames(memory)
         if not self.rule.probabilistic:
             return stepper
@@ -127,7 +127,8 @@ def log_probability(members: Sequence[Member], source: Source, targets: Int[Arra
 @jax.jit
 def attention_maps(member: Member, source: Source, targets: Int[Array, "B T"]) -> tuple[dict[str, Array], Array]:
     """With the number of source positions that they cover."""
-    return member.model.attention_maps(source, targets), member.model.source_mask(member.model.encode(source)).sum(1)
+    model, source = member.model, member.rule.prepare(source)
+    return model.attention_maps(source, targets), model.source_mask(model.encode(source)).sum(axis=1)
 
 
 def expected_utility(utility: Reward, samples: Int[Array, "B K T"]) -> Float[Array, "B K"]:

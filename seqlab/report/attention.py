@@ -1,13 +1,16 @@
-"""Draws attention: a picture for each layer, with a panel for each head."""
+"""Draws attention: a picture for each layer, with a panel for each head; or heat maps on a photograph."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from seqlab.contracts.medium import Axis, Timeline
+from seqlab.contracts.medium import Photo, Timeline
 from seqlab.report.console import say
+
+Axis = list[str] | Timeline
 
 MOST_LABELS = 150  # along an axis
 _INCHES_PER_TOKEN = 0.16
@@ -31,7 +34,32 @@ def save_attention(maps: Mapping[str, Any], folder: Path, name: str) -> None:
         for layer, heads in enumerate(weights, 1):
             title, *sides = _WORDING[kind]
             title, stem = (f"{title}, layer {layer}", f"{kind}-layer{layer}") if len(weights) > 1 else (title, kind)
-            _figure(heads, queries, keys, title, *sides).savefig(folder / f"{name}-{stem}.png", dpi=100)
+            if isinstance(keys, Photo):
+                figure = _heat_maps(heads.mean(axis=0), queries, keys)
+            else:
+                figure = _figure(heads, queries, keys, title, *sides)
+            figure.savefig(folder / f"{name}-{stem}.png", dpi=100)
+
+
+def _heat_maps(weights: np.ndarray, words: list[str], photo: Photo) -> Any:
+    """The photograph, and then a copy for each word that is bright where the model looks."""
+    from matplotlib.figure import Figure
+
+    height, width, _ = photo.pixels.shape
+    columns = min(len(words) + 1, 7)
+    rows, side = -(-(len(words) + 1) // columns), math.isqrt(weights.shape[1])
+    figure = Figure(figsize=(1.6 * columns, (1.6 * min(height / width, 2) + 0.3) * rows), layout="constrained")
+    panels = figure.subplots(rows, columns, squeeze=False).flatten()
+    for axes in panels:
+        axes.set_axis_off()
+    panels[0].imshow(photo.pixels)
+    for axes, word, looked in zip(panels[1:], words, weights, strict=False):
+        shade = np.zeros((side, side, 4))
+        shade[..., 3] = 0.85 * (1 - looked / looked.max()).reshape(side, side)
+        extent = axes.imshow(photo.pixels).get_extent()
+        axes.imshow(shade, extent=extent, interpolation="bicubic")
+        axes.set_title(word, fontsize=11, parse_math=False)
+    return figure
 
 
 def _figure(heads: np.ndarray, queries: Axis, keys: Axis, title: str, down: str, across: str) -> Any:

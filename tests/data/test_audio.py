@@ -81,7 +81,7 @@ def test_kept_features_are_memory_mapped_until_a_file_or_a_setting_changes(tmp_p
     assert isinstance(extract(dataclasses.replace(MEDIUM, masks=0), paths, False)["audio"].tokens, np.memmap)
     assert extract(dataclasses.replace(MEDIUM, mels=9), paths, True)["audio"].tokens.shape == (80, 9)
     os.utime(save(paths[0], sweep(8000, 0.3)[::-1]), (0, 0))
-    assert not np.array_equal(extract(MEDIUM, paths, True)["audio"][0], kept[0])
+    assert not np.array_equal(extract(MEDIUM, paths, True)["audio"].tokens, kept.tokens)
 
 
 @given(st.integers(1, 200), st.integers(0, 1000))

@@ -29,7 +29,7 @@ from tests.tiny import (
     uneven_batch,
 )
 
-LOSSES = list(registry.LOSSES)
+LOSSES = [name for name in registry.LOSSES if not registry.find("loss", name).needs]
 OPTIONS = [
     ("xent", {"r_drop": 1}),
     ("scheduled_sampling", {"passes": "two"}),
@@ -131,12 +131,12 @@ def stored(workdir):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("float64")
-@pytest.mark.parametrize(("model", "name"), in_turn(MODELS, LOSSES))
-def test_fine_tuning_resumes_exactly_and_ignores_the_device_count(toy, spoken, model, name, tmp_path):
+@pytest.mark.parametrize(("model", "name"), [*in_turn(MODELS, LOSSES), ("show_attend_tell", "hard_attention")])
+def test_fine_tuning_resumes_exactly_and_ignores_the_device_count(toy, spoken, pictured, model, name, tmp_path):
     warm_start = tmp_path / "warm"
     train(
         {
-            **{"text": toy, "audio": spoken}[inputs_of(model)[0]],
+            **{"text": toy, "audio": spoken, "pictures": pictured}[inputs_of(model)[0]],
             "model": model,
             "train.steps": 60,
             "workdir": warm_start,
@@ -158,4 +158,6 @@ def test_fine_tuning_resumes_exactly_and_ignores_the_device_count(toy, spoken, m
     assert flat(run.members[0]).tobytes() != flat(load(warm_start).members[0]).astype(float).tobytes()
     assert len(run.decode([example.source for example in run.examples("test")[:2]])) == 2
     logged = json.loads((whole / "metrics.jsonl").read_text().splitlines()[-2])
-    assert ({"reward", "length", "entropy", "eos_rate"} <= logged.keys()) == (name not in ("xent", "e2e", "bso"))
+    assert ({"reward", "length", "entropy", "eos_rate"} <= logged.keys()) == (
+        name not in ("xent", "e2e", "bso", "hard_attention")
+    )
