@@ -98,7 +98,11 @@ class MediaInput:
         elif self._is_media(path):
             yield str(path)
         else:
-            yield from (line and str(locate(path.parent, line)) for line in stream_lines(path, self.clean))
+            try:
+                yield from (line and str(locate(path.parent, line)) for line in stream_lines(path, self.clean))
+            except UserError as error:
+                known = ", ".join(self.medium.suffixes)
+                raise UserError(f"{path} is none of {known}, so it was read as a list of paths. {error}") from None
 
     def clean(self, line: str) -> str:
         return str(line).removeprefix("\ufeff").strip()

@@ -5,7 +5,7 @@ import hashlib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from seqlab.errors import UserError
 from seqlab.report.console import say
 
 NAMES = ("manifest.tsv", "manifest.csv")
+_COLUMNS = ("path", "text", "split")
 _HELD_OUT, _MOST_HELD_OUT = 0.05, 2000
 _ENOUGH_GROUPS = 20  # for whole groups to be held out
 _SPLITS = {alias: split for split, aliases in SPLIT_NAMES.items() for alias in aliases}
@@ -39,38 +40,54 @@ def find(path: Path) -> Path | None:
 
 
 def read_manifest(path: Path) -> list[Entry]:
-    rows = ((number, cells) for number, cells in _rows(path) if any(cell.strip() for cell in cells))
-    header = [cell.strip().lower() for cell in next(rows, (0, []))[1]]
-    for column in ("path", "text", "split"):
-        if header.count(column) != 1:
-            raise UserError(f"{path} needs a header row with one column each of path, text and split.")
-    entries = []
+    (_, names), *rows = _rows(path)
+    header, entries = [name.strip().lower() for name in names], []
+    splits: dict[str, str] = {}
+    for name in {name for name in _COLUMNS if header.count(name) > 1}:
+        raise UserError(f"{path} has two columns named {name}.")
     for number, cells in rows:
-        if len(cells) < len(header) - header.count("") or any(cell.strip() for cell in cells[len(header) :]):
+        if not _fits(cells, header):
             raise UserError(f"{path}, line {number}: {len(cells)} columns, where the header has {len(header)}.")
         row = dict(zip(header, map(str.strip, cells), strict=False))
-        split = row["split"].lower()
+        split = _SPLITS.get(row["split"].lower(), row["split"])
         if not row["path"] or not split:
             raise UserError(f"{path}, line {number}: the {'split' if row['path'] else 'path'} is blank.")
+        if splits.setdefault(row["path"], split) != split:
+            raise UserError(f"{path}, line {number}: {row['path']} is in both {splits[row['path']]} and {split}.")
         group = row.get("speaker") or str(Path(row["path"]).parent)
-        entries.append(Entry(locate(path.parent, row["path"]), clean(row["text"]), _SPLITS.get(split, split), group))
+        entries.append(Entry(locate(path.parent, row["path"]), clean(row["text"]), split, group))
     return entries
 
 
-def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+def _rows(path: Path) -> list[tuple[int, list[str]]]:
+    """The header and what follows it, with line numbers and without the empty rows."""
     lines = list(stream_lines(path, lambda line: line.removeprefix("\ufeff").rstrip("\r\n").replace("\r", " ")))
-    delimiter = max("\t,;", key=next(filter(str.strip, lines), "").count)
-    if delimiter == "\t":
-        # Most programs write no quotes here, so a text may start with one. Only a whole quoted cell is unquoted.
-        for number, line in enumerate(lines, 1):
-            cells = line.split("\t")
-            yield number, [c[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', c) else c for c in cells]
-        return
-    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=True)
+    named = ({cell.strip(' "') for cell in re.split("[\t,;]", line.lower())} for line in lines)
+    start = next((index for index, names in enumerate(named) if names.issuperset(_COLUMNS)), None)
+    if start is None:
+        raise UserError(f"{path} needs a header row that names the columns path, text and split.")
+    delimiter = max("\t,;", key=lines[start].count)
+    # Most programs write tabs with no quoting, so a text may start with a quote that never closes.
+    rows = [(n, line.split("\t")) for n, line in enumerate(lines[start:], start + 1) if line.strip()]
+    if delimiter == "\t" and all(_fits(cells, rows[0][1]) for _, cells in rows):
+        return [(number, [_unquoted(cell) for cell in cells]) for number, cells in rows]
+    reader = csv.reader(
+        (f"{line}\n" for line in lines[start:]), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
     try:
-        yield from ((reader.line_num, cells) for cells in reader)
+        return [(start + reader.line_num, cells) for cells in reader if any(map(str.strip, cells))]
     except csv.Error as error:
-        raise UserError(f"{path}, line {reader.line_num}: {error}.") from None
+        raise UserError(f"{path}, line {start + reader.line_num}: {error}.") from None
+
+
+def _fits(cells: Sequence[str], header: Sequence[str]) -> bool:
+    """Empty columns at the end do not count."""
+    needed = max(index for index, name in enumerate(header) if name.strip()) + 1
+    return len(cells) >= needed and not any(map(str.strip, cells[len(header) :]))
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', cell) else cell
 
 
 def locate(folder: Path, written: str) -> Path:
@@ -98,7 +115,9 @@ def select(entries: Sequence[Entry], split: str) -> list[Example]:
 def hold_out(entries: Sequence[Entry], split: str) -> list[Entry]:
     """Moves about 5% of train to `split`, by a hash of names: whole groups if there are enough, or else files."""
     train = [entry for entry in entries if entry.split == "train"]
-    by_group = len({entry.group for entry in train}) >= _ENOUGH_GROUPS
+    groups = len({entry.group for entry in train})
+    # Where each folder holds one word, say, holding a folder out would hide that word from training.
+    by_group = groups >= _ENOUGH_GROUPS and len({(entry.group, entry.text) for entry in train}) >= 2 * groups
 
     def unit(entry: Entry) -> str:
         return entry.group if by_group else f"{entry.group}/{unicodedata.normalize('NFC', entry.path.name)}"

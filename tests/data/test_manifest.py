@@ -31,6 +31,8 @@ def read(folder, text, name="manifest.tsv"):
         CLEAN.replace('"Stop," she said', '"""Stop,"" she said"'),
         CLEAN.replace("she said", "she\u2028said").replace("/é", "\\é"),
         unicodedata.normalize("NFD", CLEAN),
+        "My recordings\n\n" + CLEAN,
+        CLEAN.replace('"Stop," she said', '"""Stop,""\tshe\nsaid"'),
         'split,notes,path,text\ntrain,,clips/a  b.wav,"""Stop,"" she\nsaid"\n,,,\nval,x, clips/é.wav, yes',
         'path;text;split\nclips/a  b.wav;"""Stop,"" she said";train\nclips/é.wav;yes;valid',
     ],
@@ -55,6 +57,7 @@ def test_whatever_a_csv_writer_saves_is_read_back(tmp_path_factory, texts, delim
         ("a.wav\tyes\ttrain", "needs a header"),
         ("path,text,split\na.wav,yes, please,train", "line 2: 4 columns"),
         ("path\ttext\tsplit\n\na.wav\tyes", "line 3: 2 columns"),
+        ("path,text,split\na.wav,yes,train\na.wav,yes,test", "line 3: a.wav is in both train and test"),
         ("path,text,split\na.wav,yes,", "line 2: the split is blank"),
         ('path,text,split\na.wav,"yes,train\nb.wav,no,train', "line 3: unexpected end"),
     ],
@@ -77,6 +80,16 @@ def test_validation_is_held_out_by_speaker_if_there_are_enough(speakers):
     assert [example.source.replace("/moved", "/here") for example in select(entries("/moved"), "valid")] == [
         example.source for example in valid
     ]
+
+
+def test_a_quote_that_closes_rows_later_swallows_none(tmp_path):
+    found = read(tmp_path, 'path\ttext\tsplit\na\t"Well\ttrain\nb\tno."\ttrain')
+    assert found == [("a", '"Well', "train"), ("b", 'no."', "train")]
+
+
+def test_a_folder_for_each_word_is_not_held_out_whole():
+    entries = [Entry(Path(f"{n % 30}/{n}.wav"), str(n % 30), "train", str(n % 30)) for n in range(600)]
+    assert len({example.references for example in select(entries, "train")}) == 30
 
 
 def test_librispeech_s_subsets_are_the_splits(tmp_path):
