@@ -4,21 +4,19 @@ import hashlib
 import io
 import json
 import os
-import shutil
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import filelock
 import numpy as np
-import platformdirs
 
 from seqlab.contracts.medium import Medium
 from seqlab.data.ragged import Ragged
 from seqlab.errors import UserError
-from seqlab.files import read_json
+from seqlab.files import cache_path, cached_folder, read_json
 from seqlab.report.console import track
 
 _AT_A_TIME = 64  # files whose features are in memory before they are written
@@ -27,9 +25,8 @@ _INDEX = "index.json"
 
 def extract(medium: Medium, paths: Sequence[str], keep: bool) -> dict[str, Ragged]:
     """The streams of each file; a blank path has no frames. With `keep`, a later call finds them on disk."""
-    folder = platformdirs.user_cache_path("seqlab") / "features" / _key(medium, paths)
-    if keep and any(paths) and not folder.exists():
-        _store(medium, paths, folder)
+    entry = f"features/{_key(medium, paths)}"
+    folder = cached_folder(entry, partial(_store, medium, paths)) if keep and any(paths) else cache_path(entry)
     if folder.exists():
         index = read_json(folder / _INDEX)
         return {name: _stream(np.memmap(folder / name, np.uint8, "r"), **facts) for name, facts in index.items()}
@@ -51,20 +48,9 @@ def _key(medium: Medium, paths: Sequence[str]) -> str:
 
 
 def _store(medium: Medium, paths: Sequence[str], folder: Path) -> None:
-    """The folder appears whole or not at all. A second run on the same corpus waits for the first."""
-    draft = folder.with_suffix(".draft")
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder.with_suffix(".lock")):
-        if folder.exists():
-            return
-        draft.mkdir(exist_ok=True)
-        try:
-            with ExitStack() as stack:
-                files = {name: stack.enter_context((draft / name).open("wb")) for name in medium.rates}
-                (draft / _INDEX).write_text(json.dumps(_write(medium, paths, files)))
-            draft.rename(folder)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+    with ExitStack() as stack:
+        files = {name: stack.enter_context((folder / name).open("wb")) for name in medium.rates}
+        (folder / _INDEX).write_text(json.dumps(_write(medium, paths, files)))
 
 
 def _write(medium: Medium, paths: Sequence[str], files: Mapping[str, BinaryIO]) -> dict[str, Any]:

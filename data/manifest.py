@@ -29,9 +29,11 @@ class Entry(NamedTuple):
     group: str  # the speaker, say
 
 
-def find(path: Path) -> Path | None:
-    """The manifest that --data.path=`path` means, if there is one."""
-    if not path.exists():
+def find(given: str | Path) -> Path | None:
+    """The manifest that --data.path=`given` means, if there is one."""
+    if not given:
+        raise UserError("--data.path is missing: name a manifest, or the folder of a corpus.")
+    if not (path := Path(given)).exists():
         raise UserError(f"--data.path={path} does not exist.")
     found = [one for one in (path, *(path / name for name in NAMES)) if one.is_file()]
     if len(found) > 1:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from seqlab.config.schema import DataConfig
 from seqlab.contracts.task import Example
@@ -54,15 +55,22 @@ def _examples(columns: Iterable[Sequence[str]]) -> list[Example]:
     return [Example(first, tuple(rest)) for first, *rest in zip(*columns, strict=True)]
 
 
-def _read_tfds(name: str, split: str, sides: Mapping[str, str]) -> list[list[str]]:
-    """Downloads and prepares the data set on first use, under $TFDS_DATA_DIR."""
+def open_tfds(name: str, encoded: Sequence[str] = ()) -> Mapping[str, Any]:
+    """The splits by name. The data set is downloaded and prepared on first use, under $TFDS_DATA_DIR.
+
+    The features that `encoded` names are given as the bytes of their files.
+    """
     import tensorflow_datasets as tfds
 
     try:
-        splits = tfds.data_source(name)
+        return tfds.data_source(name, decoders=dict.fromkeys(encoded, tfds.decode.SkipDecoding()) or None)
     except Exception as error:  # TFDS has no common base class for its failures
         cause = str(error).strip().partition("\n")[0]
         raise UserError(f"--data.path=tfds:{name} cannot be loaded: {type(error).__name__}: {cause}") from error
+
+
+def _read_tfds(name: str, split: str, sides: Mapping[str, str]) -> list[list[str]]:
+    splits = open_tfds(name)
     found = [splits[alias] for alias in SPLIT_NAMES[split] if alias in splits]
     if not found:
         raise UserError(f"--data.path=tfds:{name} has no {split} split, only {', '.join(splits)}.")

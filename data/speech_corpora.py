@@ -11,10 +11,11 @@ from seqlab.errors import UserError
 _SUBSETS = {"train": "train", "dev": "valid", "test": "test"}
 
 
-def read_entries(path: Path, split: str) -> list[Entry]:
+def read_entries(name: str | Path, split: str) -> list[Entry]:
     """Those of `split`, and of any split that it may have to be held out of."""
-    if found := manifest.find(path):
+    if found := manifest.find(name):
         return manifest.read_manifest(found)
+    path = Path(name)
     # An archive unpacks to a folder of its own, and users name either that or the one around it.
     folders = [path, path / "LibriSpeech", *sorted(path.glob("LJSpeech-*"))]
     for folder in folders:

@@ -1,9 +1,13 @@
-"""Small files that are written whole or not at all."""
+"""Files and folders that are written whole or not at all."""
 
 import json
 import os
+import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import platformdirs
 
 from seqlab.errors import UserError
 
@@ -29,3 +33,25 @@ def read_json(path: Path) -> Any:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
     except ValueError as error:
         raise UserError(f"{path} is not valid JSON: {error}.") from None
+
+
+def cache_path(name: str) -> Path:
+    return platformdirs.user_cache_path("seqlab") / name
+
+
+def cached_folder(name: str, fill: Callable[[Path], None]) -> Path:
+    """A folder in the cache, which `fill` writes if it is not there yet. A second process waits for the first."""
+    import filelock
+
+    folder = cache_path(name)
+    draft = folder.with_suffix(".draft")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            draft.mkdir(exist_ok=True)
+            try:
+                fill(draft)
+                draft.rename(folder)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+    return folder

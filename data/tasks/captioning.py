@@ -15,6 +15,7 @@ from seqlab.contracts.task import Example, Task
 from seqlab.data import manifest
 from seqlab.data.manifest import Entry
 from seqlab.data.text import clean
+from seqlab.data.tfds_media import read_captions
 from seqlab.errors import UserError
 from seqlab.files import read_json
 
@@ -29,7 +30,7 @@ _PUNCTUATION = re.compile(r"""(?<!\S)[-.,;:!?"'`()]+(?!s\b)|[-.,;:!?"'`()]+(?!\S
 class CaptioningConfig(DataConfig):
     bound: ClassVar[tuple[str, ...]] = (*DataConfig.bound, "data.encoder", "data.side")
 
-    path: str = option("", "A manifest, a folder with one, or a folder of COCO with annotations/captions_*.json.")
+    path: str = option("", "A manifest, a folder with one, a folder of COCO, or tfds:NAME.")
     encoder: str = option(
         "hf:timm/resnet18.a1_in1k", "A frozen ResNet, as hf:NAME or a folder. Empty to train a small CNN on the pixels."
     )
@@ -53,10 +54,12 @@ class Captioning(Task):
     unused = ("data.source", "data.target", "data.source_vocab", "data.prefix")
 
     def read(self, config: CaptioningConfig, split: str) -> list[Example]:
-        if not config.path or config.path.startswith("tfds:"):
-            raise UserError("--task=captioning needs --data.path: a manifest, or a folder of COCO.")
-        found = manifest.find(Path(config.path))
-        entries = manifest.read_manifest(found) if found else _coco(Path(config.path), split)
+        if config.path.startswith("tfds:"):
+            entries = read_captions(config.path, split)
+        elif found := manifest.find(config.path):
+            entries = manifest.read_manifest(found)
+        else:
+            entries = list(_coco(Path(config.path), split))
         return manifest.select([entry._replace(text=self.prepare_target(entry.text)) for entry in entries], split)
 
     def records(self, lines: Iterable[str], name: str) -> Iterable[str]:

@@ -13,6 +13,7 @@ from seqlab.config.schema import DataConfig, Presets
 from seqlab.contracts.task import Example, Task
 from seqlab.data.manifest import select
 from seqlab.data.speech_corpora import read_entries
+from seqlab.data.tfds_media import read_speech
 from seqlab.errors import UserError
 from seqlab.files import read_json
 
@@ -26,7 +27,7 @@ _WIDEBAND = 16_000
 class SpeechConfig(DataConfig):
     bound: ClassVar[tuple[str, ...]] = (*DataConfig.bound, "data.sample_rate", "data.mels")
 
-    path: str = option("", "A manifest, a folder with one, or a folder of LibriSpeech or LJ Speech.")
+    path: str = option("", "A manifest, a folder with one, a folder of LibriSpeech or LJ Speech, or tfds:NAME.")
     sample_rate: int = option(
         0, "What every clip is resampled to; 0 for the training clips' own, up to 16000.", at_least=0, at_most=48_000
     )
@@ -58,9 +59,9 @@ class Speech(Task):
     unused = ("data.source", "data.target", "data.source_vocab", "data.prefix")
 
     def read(self, config: SpeechConfig, split: str) -> list[Example]:
-        if not config.path or config.path.startswith("tfds:"):
-            raise UserError("--task=speech needs --data.path: a manifest, or a folder of LibriSpeech or LJ Speech.")
-        return select(read_entries(Path(config.path), split), split)
+        if config.path.startswith("tfds:"):
+            return select(read_speech(config.path, split), split)
+        return select(read_entries(config.path, split), split)
 
     def create_medium(self, config: SpeechConfig, examples: Sequence[Example]) -> Medium:
         from seqlab.data.audio import LogMel, open_sound

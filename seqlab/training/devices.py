@@ -8,10 +8,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import platformdirs
 from jaxtyping import PyTree
 
 from seqlab.errors import UserError
+from seqlab.files import cache_path
 
 _AXIS = "devices"
 
@@ -23,7 +23,7 @@ def start(count: int = 0) -> list[Any]:
     """`count` devices, or all of them for 0. A CPU simulates as many as are asked for before JAX first computes."""
     _keep_freed_memory()
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("seqlab") / "xla"))
+        jax.config.update("jax_compilation_cache_dir", str(cache_path("xla")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     if count > 1:
         with contextlib.suppress(RuntimeError):  # JAX is already running; the count is checked below
