@@ -20,7 +20,7 @@ from seqlab.files import write_text
 FACTS = "audio.json"
 FRAMES_PER_SECOND = 100
 _FRAMES_PER_POSITION = 8  # about the length of a spoken character
-_MOST_SECONDS = MOST_TOKENS * _FRAMES_PER_POSITION / FRAMES_PER_SECOND
+MOST_SECONDS = MOST_TOKENS * _FRAMES_PER_POSITION / FRAMES_PER_SECOND
 _WINDOW_SECONDS = 0.025
 # Resamplers and codecs disagree near the Nyquist frequency and in near silence, so neither is looked at.
 _BANDWIDTH, _DYNAMIC_RANGE = 0.9, 1e-7
@@ -59,6 +59,13 @@ def mel_power(samples: np.ndarray, rate: int, mels: int) -> np.ndarray:
     return (spectrum.real**2 + spectrum.imag**2) @ _mel_filters(rate, size, mels)
 
 
+def log_mel(samples: np.ndarray, rate: int, mels: int) -> np.ndarray:
+    """Each band less its mean over the clip, which removes the loudness and the colour of the microphone."""
+    power = mel_power(samples - samples.mean(), rate, mels)
+    logs = np.log(power + max(_DYNAMIC_RANGE * power.max(), 1e-30))
+    return (logs - logs.mean(axis=0)) / 3  # a deviation of about 1 for speech
+
+
 @functools.cache
 def _mel_filters(rate: int, size: int, mels: int) -> np.ndarray:
     """[bins, mels]: triangles that are evenly spaced on the mel scale, from 20 Hz."""
@@ -74,11 +81,9 @@ def _mel_filters(rate: int, size: int, mels: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class LogMel(Medium):
-    """Each band less its mean over the clip, which removes the loudness and the colour of the microphone."""
-
     suffixes: ClassVar[tuple[str, ...]] = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".sph")
     rates: ClassVar[Mapping[str, int]] = {"audio": _FRAMES_PER_POSITION}
-    limit: ClassVar[str] = f"{_MOST_SECONDS} seconds"
+    limit: ClassVar[str] = f"{MOST_SECONDS} seconds"
 
     sample_rate: int
     mels: int
@@ -86,12 +91,10 @@ class LogMel(Medium):
     stretch: float = field(default=0.0, repr=False)
 
     def features(self, path: Path) -> Features:
-        samples = read_sound(path, self.sample_rate, _MOST_SECONDS + 1)
-        power = mel_power(samples - samples.mean(), self.sample_rate, self.mels)
-        logs = np.log(power + max(_DYNAMIC_RANGE * power.max(), 1e-30))
-        return {"audio": ((logs - logs.mean(axis=0)) / 3).astype(np.float16)}  # a deviation of about 1 for speech
+        samples = read_sound(path, self.sample_rate, MOST_SECONDS + 1)
+        return {"audio": log_mel(samples, self.sample_rate, self.mels).astype(np.float16)}
 
-    def augment(self, features: Features, room: int, random: np.random.Generator) -> Features:
+    def augment(self, features: Features, room: int, step: int, random: np.random.Generator) -> Features:
         """SpecAugment's masks (Park et al. 2019). Where it warps time, this stretches both time and frequency."""
         frames = features["audio"].astype(np.float32)
         tempo, pitch = 1 + self.stretch * random.uniform(-1, 1, 2) * (1, 0.5)

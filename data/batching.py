@@ -19,7 +19,7 @@ class Corpus:
     """Tokenised training pairs: one for each reference of each example."""
 
     def __init__(self, examples: Sequence[Example], codec: Codec, max_length: int) -> None:
-        self.input = codec.source
+        self.codec = codec
         self.sources = codec.source.encode([example.source for example in examples], keep=True)
         self.targets = codec.encode_targets([text for example in examples for text in example.references])
         self._counts = np.array([len(example.references) for example in examples])
@@ -47,7 +47,7 @@ class Corpus:
         return Batch(*arrays)
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(self.input.fingerprint(self.sources))
+        digest = hashlib.sha256(self.codec.source.fingerprint(self.sources))
         digest.update(self.targets.tokens.data)
         return digest.hexdigest()
 
@@ -79,7 +79,8 @@ class Batches:
     def __getitem__(self, step: int) -> Batch:
         epoch, index = divmod(step, self.per_epoch)
         batch, random = self._batch(*self._epoch(epoch)[index]), np.random.default_rng([self._seed, epoch, index + 1])
-        return batch._replace(source=self._corpus.input.augment(batch.source, random))
+        self._corpus.codec.source.augment(batch, self._corpus.codec.target, step, random)
+        return batch
 
     def alike(self, count: int) -> list[Batch]:
         """Independent random batches of the commonest shape."""

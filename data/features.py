@@ -40,10 +40,10 @@ def _key(medium: Medium, paths: Sequence[str]) -> str:
     digest = hashlib.sha256(repr(medium).encode())
     for path in paths:
         try:
-            facts = Path(path).stat() if path else None
+            facts = [(str(file.absolute()), file.stat()) for file in medium.files(Path(path))] if path else []
         except OSError as error:
             raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-        digest.update(repr(facts and (str(Path(path).absolute()), facts.st_size, facts.st_mtime_ns)).encode())
+        digest.update(repr([(name, stat.st_size, stat.st_mtime_ns) for name, stat in facts]).encode())
     return digest.hexdigest()[:32]
 
 
@@ -64,6 +64,8 @@ def _write(medium: Medium, paths: Sequence[str], files: Mapping[str, BinaryIO]) 
                     files[name].write(frames.tobytes())
                     index[name].update(dtype=frames.dtype.str, frame=frames.shape[1:])
                     index[name]["lengths"][row] = len(frames)
+    for name, file in files.items():  # one frame more, because an empty file cannot be mapped
+        file.write(np.zeros(index[name]["frame"], index[name]["dtype"]).tobytes())
     return index
 
 

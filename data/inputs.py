@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from seqlab.contracts.batch import EOS, MOST_TOKENS, Source
+from seqlab.contracts.batch import EOS, MOST_TOKENS, PAD, Batch
 from seqlab.contracts.medium import Axis, Medium
 from seqlab.contracts.task import Task
 from seqlab.data import features
@@ -34,8 +34,8 @@ class Input(Protocol):
     def excess(self, line: str, number: int, length: int) -> str:
         """Says that a source is past the limit."""
 
-    def augment(self, source: Source, random: np.random.Generator) -> Source:
-        """Varies a training batch, which it may overwrite."""
+    def augment(self, batch: Batch, target: Vocabulary, step: int, random: np.random.Generator) -> None:
+        """Varies a training batch in place."""
 
     def fingerprint(self, sources: Sources) -> Any:
         """Bytes that other data would change, and another machine would not."""
@@ -67,8 +67,8 @@ class TextInput:
     def excess(self, line: str, number: int, length: int) -> str:
         return too_many_tokens(number, length)
 
-    def augment(self, source: Source, random: np.random.Generator) -> Source:
-        return source
+    def augment(self, batch: Batch, target: Vocabulary, step: int, random: np.random.Generator) -> None:
+        pass
 
     def fingerprint(self, sources: Sources) -> Any:
         return sources.streams["text"].tokens.data
@@ -114,16 +114,20 @@ class MediaInput:
     def excess(self, line: str, number: int, length: int) -> str:
         return f"{line} is longer than the limit of {self.medium.limit}. Split it."
 
-    def augment(self, source: Source, random: np.random.Generator) -> Source:
-        arrays: dict[str, Any] = source
+    def augment(self, batch: Any, target: Vocabulary, step: int, random: np.random.Generator) -> None:
         name, rate = next(iter(self.medium.rates.items()))
-        room = arrays[name].values.shape[1] // max(rate, 1)
+        room = batch.source[name].values.shape[1] // max(rate, 1)
         # Empty rows come last and draw nothing, so the device count does not matter.
-        for row in np.flatnonzero(arrays[name].lengths):
-            own = {stream: values[row, : lengths[row]] for stream, (values, lengths) in arrays.items()}
-            for stream, frames in self.medium.augment(own, room, random).items():
-                arrays[stream].values[row, : len(frames)], arrays[stream].lengths[row] = frames, len(frames)
-        return arrays
+        for row in np.flatnonzero(batch.real):
+            own = {stream: values[row, : lengths[row]] for stream, (values, lengths) in batch.source.items()}
+            words = target.decode(batch.target[row].tolist()).split()
+            if excerpt := self.medium.excerpt(own, len(words), step, random):
+                own, said = excerpt
+                tokens = tokenise(target, [" ".join(words[said])]).padded(np.array(0), batch.target.shape[1])[0]
+                batch.references[row] = PAD
+                batch.target[row] = batch.references[row, 0] = tokens
+            for stream, frames in self.medium.augment(own, room, step, random).items():
+                batch.source[stream].values[row, : len(frames)], batch.source[stream].lengths[row] = frames, len(frames)
 
     def fingerprint(self, sources: Sources) -> Any:
         # The features themselves may differ in their last bit between builds of a codec or an FFT.

@@ -246,3 +246,16 @@ class HardAttentionConfig(SmoothedConfig):
 
     def unused(self) -> tuple[str, ...]:
         return ("reward",)
+
+
+@dataclass(frozen=True)
+class CTCConfig(LossConfig):
+    accepts: ClassVar[tuple[str, ...]] = ("ctc",)
+    estimator: ClassVar[str] = "seqlab.losses.ctc:CTC"
+
+    def unused(self) -> tuple[str, ...]:
+        return ("reward",)
+
+    def check(self, config: Config) -> None:
+        if config.decode.method == "npad":
+            raise UserError("--decode.method=npad adds noise to a decoder, and a CTC model has none.")

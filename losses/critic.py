@@ -5,7 +5,7 @@ from flax import linen as nn
 from jaxtyping import Array, Bool, Float
 
 from seqlab.models.layers.attention import attend
-from seqlab.models.layers.recurrent import LSTM, BiLSTM
+from seqlab.models.layers.recurrent import LSTM, Bidirectional
 
 
 class Critic(nn.Module):
@@ -23,7 +23,9 @@ class Critic(nn.Module):
     ) -> Float[Array, "B K"]:
         rows, width, length, _ = features.shape
         states = jnp.tanh(nn.Dense(2 * self.units)(features.astype(float)))
-        words = BiLSTM(self.units, float)(reference.astype(float).swapaxes(0, 1), reference_mask.T).swapaxes(0, 1)
+        words = Bidirectional(self.units, float)(reference.astype(float).swapaxes(0, 1), reference_mask.T).swapaxes(
+            0, 1
+        )
         context, _ = attend(states, words[:, None], words[:, None], reference_mask[:, None, None])
         compared = jnp.concatenate([states, context, states * context], axis=-1).reshape(rows * width, length, -1)
         last = LSTM(self.units, float)(compared.swapaxes(0, 1), mask.reshape(-1, length).T)[-1]

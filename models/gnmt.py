@@ -17,7 +17,7 @@ from seqlab.models.layers.attention_decoder import AttentionDecoder
 from seqlab.models.layers.dropout import Dropout
 from seqlab.models.layers.embedding import Embedding, Embeddings
 from seqlab.models.layers.encoder_decoder import Encoded, EncoderDecoder, read_stream
-from seqlab.models.layers.recurrent import LSTM, BiLSTM, time_first
+from seqlab.models.layers.recurrent import LSTM, Bidirectional, time_first
 
 
 def gnmt(config: GNMTConfig, vocabularies: Vocabularies, dtype: Any) -> EncoderDecoder:
@@ -36,6 +36,6 @@ class GNMTEncoder(nn.Module):
         tokens, mask, seeds = time_first(read_stream(source["text"], keys))
         x = self.embedding(tokens)
         for index in range(self.config.encoder_layers):
-            layer = (LSTM if index else BiLSTM)(self.config.hidden, self.dtype, name=f"layer_{index}")
+            layer = (LSTM if index else Bidirectional)(self.config.hidden, self.dtype, name=f"layer_{index}")
             x = layer(Dropout(self.config.dropout)(x, seeds), mask) + (x if index >= 2 else 0)
         return Encoded(*time_first((x, mask)))

@@ -16,7 +16,7 @@ from seqlab.models.layers.attention_decoder import AttentionDecoder, Perceptron
 from seqlab.models.layers.dropout import Dropout
 from seqlab.models.layers.embedding import Embeddings
 from seqlab.models.layers.encoder_decoder import Encoded, read_stream
-from seqlab.models.layers.recurrent import BiLSTM, time_first
+from seqlab.models.layers.recurrent import Bidirectional, time_first
 from seqlab.models.layers.transcriber import Transcriber, stack_frames
 
 
@@ -38,6 +38,6 @@ class Listener(nn.Module):
         for index in range(1 + self.config.pyramid):
             stream = stack_frames(stream, 2) if index else stream
             x, mask, seeds = time_first(read_stream(stream, keys))
-            x = BiLSTM(self.config.listener, self.dtype, name=f"layer_{index}")(x, mask)
+            x = Bidirectional(self.config.listener, self.dtype, name=f"layer_{index}")(x, mask)
             stream = Stream(time_first(Dropout(self.config.dropout)(x, seeds)), stream.lengths)
         return Encoded(stream.values, mask.T, Perceptron(self.config.hidden, self.dtype, name="keys")(stream.values))

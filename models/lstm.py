@@ -24,7 +24,7 @@ from seqlab.models.layers.attention_decoder import AttentionDecoder
 from seqlab.models.layers.dropout import Dropout
 from seqlab.models.layers.embedding import Embedding, Embeddings
 from seqlab.models.layers.encoder_decoder import Encoded, EncoderDecoder, NoSource, read_stream
-from seqlab.models.layers.recurrent import LSTM, BiLSTM, time_first
+from seqlab.models.layers.recurrent import LSTM, Bidirectional, time_first
 
 
 def lstm(config: LSTMConfig, vocabularies: Vocabularies, dtype: Any) -> EncoderDecoder:
@@ -45,7 +45,7 @@ class LSTMEncoder(nn.Module):
         for index in range(self.config.encoder_layers):
             x, name = Dropout(self.config.dropout)(x, seeds), f"layer_{index}"
             if self.config.encoder == "bidirectional":
-                x = BiLSTM(hidden // 2, self.dtype, name=name)(x, mask)
+                x = Bidirectional(hidden // 2, self.dtype, name=name)(x, mask)
             else:
                 x = LSTM(hidden, self.dtype, reverse=True, name=name)(x, mask)
         return Encoded(*time_first((x, mask)))

@@ -18,7 +18,11 @@ if TYPE_CHECKING:
     from seqlab.run import Run
 
 # What may change when a trained run is used. The components are here so that a plug-in can be vouched for.
-RUN_FLAGS = ("task", "model", "loss", "metric", "seed", "data.path", "data.source", "data.target", "decode.", "score.")
+CLIP_FLAGS = ("data.crop", "data.streams", "data.snr")
+RUN_FLAGS = (
+    *("task", "model", "loss", "metric", "seed", "decode.", "score."),
+    *("data.path", "data.source", "data.target", *CLIP_FLAGS),
+)
 
 
 def train(config: Settings) -> dict[str, Any]:

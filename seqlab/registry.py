@@ -13,6 +13,7 @@ TASKS = {
     "lm": "seqlab.data.tasks.lm:LanguageModelling",
     "speech": "seqlab.data.tasks.speech:Speech",
     "captioning": "seqlab.data.tasks.captioning:Captioning",
+    "lipreading": "seqlab.data.tasks.lipreading:LipReading",
 }
 MODELS = {
     "lstm": "seqlab.models.configs:LSTMConfig",
@@ -24,6 +25,8 @@ MODELS = {
     "t5": "seqlab.models.configs:T5Config",
     "las": "seqlab.models.configs:LASConfig",
     "show_attend_tell": "seqlab.models.configs:ShowAttendTellConfig",
+    "wlas": "seqlab.models.configs:WLASConfig",
+    "lipnet": "seqlab.models.configs:LipNetConfig",
 }
 LOSSES = {
     "xent": "seqlab.losses.configs:XentConfig",
@@ -37,6 +40,7 @@ LOSSES = {
     "bso": "seqlab.losses.configs:BsoConfig",
     "trainable_greedy": "seqlab.losses.configs:TrainableGreedyConfig",
     "hard_attention": "seqlab.losses.configs:HardAttentionConfig",
+    "ctc": "seqlab.losses.configs:CTCConfig",
 }
 REWARDS = {
     "bleu": "seqlab.metrics.rewards.bleu:bleu_reward",

@@ -11,6 +11,7 @@ from hypothesis import settings
 from PIL import Image
 
 from seqlab import cli, train
+from tests.clips import save_clip
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
@@ -101,6 +102,24 @@ def pictured(tmp_path_factory):
         rows.append(f"{index}.png,{top.title()} is above {bottom}.,{'train' if index >= 10 else 'test'}")
     (folder / "manifest.csv").write_text("\n".join(rows))
     return {"task": "captioning", "size": "tiny", "data.path": str(folder), "train.batch_tokens": 160, "devices": 1}
+
+
+@pytest.fixture(scope="session")
+def mouthed(tmp_path_factory):
+    """The settings of a tiny run on a folder like GRID's. Each word is a tone, and a bright patch on one side."""
+    folder, generator = tmp_path_factory.mktemp("mouthed"), np.random.default_rng(0)
+    (folder / "s1").mkdir()
+    (folder / "align" / "s1").mkdir(parents=True)
+    time = np.arange(6 * 640) / 16000
+    for index in range(80):
+        sides, pictures = generator.integers(2, size=3), np.full((18, 16, 32), 60)
+        for at, side in enumerate(sides):
+            pictures[6 * at + 2 : 6 * at + 5, 4:12, 16 * side : 16 * side + 16] = 200
+        sound = np.concatenate([0.3 * np.sin(2 * np.pi * (400, 1500)[side] * time) * (time > 0.1) for side in sides])
+        save_clip(folder / "s1" / f"{index}.mp4", pictures, sound + generator.normal(0, 0.003, len(sound)))
+        timed = (f"{6000 * at} {6000 * at + 6000} {('l', 'r')[side]}\n" for at, side in enumerate(sides))
+        (folder / "align" / "s1" / f"{index}.align").write_text("0 0 sil\n" + "".join(timed))
+    return {"task": "lipreading", "size": "tiny", "data.path": str(folder), "train.batch_tokens": 100, "devices": 1}
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,7 @@ from seqlab.contracts.model import Model
 from seqlab.decoding.stepper import Prediction, Stepper
 
 V, T = 4, 3
-MODELS = list(registry.MODELS)
+MODELS = [name for name in registry.MODELS if registry.find("model", name).defaults.get("loss") != "ctc"]  # stepwise
 OUTPUTS = np.array(
     [[*words, EOS, PAD, PAD][:T] for count in range(T + 1) for words in itertools.product((2, 3), repeat=count)],
     np.int32,
@@ -46,11 +46,13 @@ def make_batch(sources, targets, source_length=None, target_length=None):
     # Each token is also heard, as five frames. Their padding is not zero.
     frames = np.random.default_rng(0).normal(size=(64, 5, 3)).astype(np.float32)[source.values]
     audio = Stream(jnp.asarray(frames.reshape(len(sources), -1, 3)), 5 * source.lengths)
-    # And the first one is seen.
+    # And mouthed, as two. The first one is also a picture.
+    mouths = np.random.default_rng(0).normal(size=(64, 2, 4, 8, 1)).astype(np.float32)[source.values]
+    lips = Stream(jnp.asarray(mouths.reshape(len(sources), -1, 4, 8, 1)), 2 * source.lengths)
     pictures = np.random.default_rng(0).integers(256, size=(64, 1, 8, 8, 3), dtype=np.uint8)[source.values[:, 0]]
     pixels = Stream(jnp.asarray(pictures), jnp.minimum(source.lengths, 1))
     return Batch(
-        {"text": source, "audio": audio, "pixels": pixels},
+        {"text": source, "audio": audio, "lips": lips, "pixels": pixels},
         target,
         target[:, None],
         jnp.arange(len(targets), dtype=jnp.int32),
@@ -75,9 +77,8 @@ def inputs_of(name):
 
 
 def tiny_config(name, kind=None, **flags):
-    task = {"text": "translation", "nothing": "lm", "audio": "speech", "pictures": "captioning"}[
-        kind or inputs_of(name)[0]
-    ]
+    kind = kind or inputs_of(name)[0]
+    task = {**{registry.find("task", task).input: task for task in registry.TASKS}, "text": "translation"}[kind]
     return resolve({"task": task, "model": name, "size": "tiny", **flags}, {})
 
 

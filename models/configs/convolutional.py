@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from seqlab.config.options import Settings, option
 from seqlab.config.schema import Inputs, Presets, Vocabularies
-from seqlab.errors import UserError
-from seqlab.models.configs.shared import TINY_RUN, TextConfig
+from seqlab.models.configs.shared import TINY_RUN, TextConfig, triples
 
 if TYPE_CHECKING:
     from seqlab.contracts.model import Stepwise
@@ -47,12 +45,7 @@ class ConvS2SConfig(TextConfig):
             self.blocks(side)
 
     def blocks(self, side: str) -> list[Block]:
-        groups = getattr(self, side)
-        if not groups or not all(re.fullmatch(r"[1-9][0-9]*(x[1-9][0-9]*){2}", group) for group in groups):
-            raise UserError(
-                f"--model.{side}={','.join(groups)}: expected COUNTxFEATURESxKERNEL, as in 4x256x3,1x512x1."
-            )
-        numbers = [map(int, group.split("x")) for group in groups]
+        numbers = triples(side, getattr(self, side), "COUNTxFEATURESxKERNEL, as in 4x256x3,1x512x1")
         return [Block(features, kernel) for count, features, kernel in numbers for _ in range(count)]
 
     def build(self, vocabularies: Vocabularies, dtype: Any) -> Stepwise:

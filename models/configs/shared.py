@@ -1,13 +1,22 @@
 """The flags that several architectures have in common."""
 
+import re
 from dataclasses import dataclass
 from typing import ClassVar
 
 from seqlab.config.options import option
 from seqlab.config.schema import ModelConfig
+from seqlab.errors import UserError
 
 TINY_RUN = {"train.steps": 200, "train.warmup_steps": 20, "train.learning_rate": 1e-2, "train.buckets": 1}
 HEARING = ("model.stack", "model.ctc_weight", "decode.ctc_weight")  # the flags that are only for audio
+
+
+def triples(flag: str, groups: tuple[str, ...], form: str) -> list[tuple[int, ...]]:
+    """The numbers of a flag like --model.encoder=4x256x3,1x512x1."""
+    if not groups or not all(re.fullmatch(r"[1-9][0-9]*(x[1-9][0-9]*){2}", group) for group in groups):
+        raise UserError(f"--model.{flag}={','.join(groups)}: expected {form}.")
+    return [tuple(map(int, group.split("x"))) for group in groups]
 
 
 @dataclass(frozen=True)

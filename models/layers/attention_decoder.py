@@ -24,6 +24,11 @@ class SourceMemory(NamedTuple):
     mask: Bool[Array, "B S"]
     start: LSTMState  # [B, D]
     glances: Float[Array, "B T"] | None = None  # for hard attention: see `glance`
+    others: tuple["SourceMemory", ...] = ()  # further streams, each with an attention of its own
+
+    @property
+    def streams(self) -> tuple["SourceMemory", ...]:
+        return (self, *self.others)
 
 
 class DecoderState(NamedTuple):
@@ -85,25 +90,39 @@ class AttentionCell(nn.Module):
     def _attend(
         self, memory: SourceMemory, state: LSTMState, position: Int[Array, ""], x: Float[Array, "B K D"]
     ) -> tuple[Float[Array, "B K D"], Float[Array, "B K S"]]:
-        wiring, query = self.config.wiring, state.hidden
+        """The streams' contexts side by side, and their weights likewise, scaled to sum to 1 over all."""
         if not memory.mask.size:
-            return query[..., :0], query[..., :0]
+            return x[..., :0], x[..., :0]
+        found = [self._attend_to(one, state, position, x, f"_{n}" * (n > 0)) for n, one in enumerate(memory.streams)]
+        context, weights = (jnp.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
+        if memory.others:
+            weights /= jnp.maximum(sum(one.mask.any(axis=1) for one in memory.streams), 1)[:, None, None].astype(
+                x.dtype
+            )
+        return context, weights
+
+    def _attend_to(
+        self, memory: SourceMemory, state: LSTMState, position: Int[Array, ""], x: Float[Array, "B K D"], suffix: str
+    ) -> tuple[Float[Array, "B K D"], Float[Array, "B K S"]]:
+        wiring, query = self.config.wiring, state.hidden
         if wiring.score == "additive":
-            energy = self.param("energy", nn.initializers.normal(wiring.hidden**-0.5), (wiring.hidden,))
-            query = self._dense(wiring.hidden, "query")(query)
+            energy = self.param(f"energy{suffix}", nn.initializers.normal(wiring.hidden**-0.5), (wiring.hidden,))
+            query = self._dense(wiring.hidden, f"query{suffix}")(query)
             scores = jnp.tanh(query[:, :, None] + memory.keys[:, None]) @ energy.astype(self.dtype)
         else:
             if wiring.score == "dot":
-                query = x[..., wiring.embedding :] + self._dense(wiring.hidden, "query")(jnp.concatenate(state, -1))
+                query = x[..., wiring.embedding :] + self._dense(wiring.hidden, f"query{suffix}")(
+                    jnp.concatenate(state, -1)
+                )
             elif wiring.score == "mlp":
-                query = Perceptron(wiring.hidden, self.dtype, name="query")(query)
+                query = Perceptron(wiring.hidden, self.dtype, name=f"query{suffix}")(query)
             scores = jnp.einsum("bkd,bsd->bks", query * wiring.hidden**-0.5, memory.keys)
         weights = masked_softmax(scores, memory.mask[:, None])
         read = weights
         if memory.glances is not None:
             read = glance(weights, jnp.take(memory.glances, position, axis=1, mode="clip")[:, None])
         context = read @ memory.values
-        return context * nn.sigmoid(self._dense(1, "gate")(state.hidden)) if wiring.gate else context, weights
+        return context * nn.sigmoid(self._dense(1, f"gate{suffix}")(state.hidden)) if wiring.gate else context, weights
 
     def _read_out(self, output: Array, context: Array, x: Array) -> Float[Array, "B K D"]:
         wiring = self.config.wiring
@@ -144,7 +163,8 @@ class AttentionDecoder(Decoder):
 
     def init_state(self, memory: SourceMemory, width: int, length: int) -> DecoderState:
         wiring, start = self.config.wiring, jax.tree.map(lambda x: jnp.repeat(x[:, None], width, axis=1), memory.start)
-        fed = {"readout": wiring.embedding, "context": memory.values.shape[-1], "nothing": 0}[wiring.feed]
+        context = sum(stream.values.shape[-1] for stream in memory.streams)
+        fed = {"readout": wiring.embedding, "context": context, "nothing": 0}[wiring.feed]
         return DecoderState([start] * wiring.layers, jnp.zeros((len(memory.mask), width, fed), self.dtype))
 
     def step(

@@ -5,16 +5,15 @@ The head's loss on the gold transcript is the model's penalty, so it counts unde
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
-import optax
 from flax import linen as nn
 from jaxtyping import Array, Bool, Float, Key
 
-from seqlab.contracts.batch import EOS, GOLD, PAD, Source, Stream
-from seqlab.contracts.model import FORBIDDEN, Memory, Prediction, State, wide
+from seqlab.contracts.batch import GOLD, Source, Stream
+from seqlab.contracts.model import Memory, Prediction, State
 from seqlab.models.configs.shared import HearingConfig
-from seqlab.models.layers.encoder_decoder import EncoderDecoder
+from seqlab.models.layers.ctc import ctc_log_probs, ctc_loss
+from seqlab.models.layers.encoder_decoder import EncoderDecoder, read_stream
 
 # CTC needs a frame for each character, and fast speech has more characters than the encoder has states.
 _AUDIO_FRAMES_PER_CTC_FRAME = 2
@@ -34,34 +33,37 @@ def stack_frames(stream: Stream, count: int) -> Stream:
     return Stream(values.reshape(len(values), -1, count * values.shape[-1]), -(-lengths // count))
 
 
-def ctc_loss(frames: Stream, gold: Stream) -> Float[Array, " B"]:
-    """-log p of the tokens before EOS, with PAD as the blank; 0 if they cannot fit in the frames."""
-    labels, dtype = gold.values > EOS, frames.values.dtype
-    repeats = (labels[:, 1:] & (gold.values[:, 1:] == gold.values[:, :-1])).sum(axis=1)
-    padding = jnp.arange(frames.values.shape[1]) >= frames.lengths[:, None]
-    losses = optax.ctc_loss(frames.values, padding.astype(dtype), gold.values, (~labels).astype(dtype), blank_id=PAD)
-    return jnp.where(labels.sum(axis=1) + repeats <= frames.lengths, losses, 0)
-
-
 class Transcriber(EncoderDecoder):
     config: HearingConfig
     reduction: int  # frames of audio behind each state of the encoder
     dtype: Any
 
+    def listen(self, source: Source, keys: Key[Array, " B"] | None) -> tuple[Memory, list[Stream]]:
+        """The decoder's memory, and each encoder's states for CTC."""
+        values, lengths = source["audio"]
+        stacked = stack_frames(Stream(values.astype(self.dtype), lengths), self.config.stack)
+        encoded = self.encoder({"audio": stacked}, keys)
+        return self.decoder.remember(encoded), [Stream(encoded.states, encoded.mask.sum(axis=1))]
+
     @nn.compact
     def encode(self, source: Source, keys: Key[Array, " B"] | None) -> Heard:
-        values, lengths = source["audio"]
-        encoded = self.encoder(
-            {"audio": stack_frames(Stream(values.astype(self.dtype), lengths), self.config.stack)}, keys
-        )
-        each, size = -(-self.reduction // _AUDIO_FRAMES_PER_CTC_FRAME), self.output_embedding.size
-        scores = nn.Dense(each * size, dtype=self.dtype, name="ctc")(encoded.states).reshape(len(values), -1, size)
-        scores = jnp.where(jnp.arange(size) == EOS, FORBIDDEN, scores.astype(wide(self.dtype)))
-        frames = Stream(jax.nn.log_softmax(scores), each * encoded.mask.sum(axis=1))
-        penalty = jnp.zeros(len(values), scores.dtype)
+        """Several encoders add up their CTC scores. The first, whose stream is the hard one, must also do alone."""
+        inner, streams = self.listen(source, keys)
+        heads = [self._head(stream, f"ctc_{index}" if index else "ctc") for index, stream in enumerate(streams)]
+        longest = max(head.values.shape[1] for head in heads)
+        scores = sum(jnp.pad(x, [(0, 0), (0, longest - x.shape[1]), (0, 0)]) for x, _ in heads)
+        frames = Stream(ctc_log_probs(jnp.asarray(scores)), jnp.stack([head.lengths for head in heads]).max(axis=0))
+        penalty = jnp.zeros(len(frames.lengths), frames.values.dtype)
         if self.config.ctc_weight and GOLD in source:
-            penalty = self.config.ctc_weight * ctc_loss(frames, source[GOLD])
-        return Heard(self.decoder.remember(encoded), frames, penalty)
+            alone = [Stream(ctc_log_probs(heads[0].values), heads[0].lengths)] * (len(heads) > 1)
+            penalty += self.config.ctc_weight * sum(ctc_loss(one, source[GOLD]) for one in (frames, *alone))
+        return Heard(inner, frames, penalty)
+
+    def _head(self, states: Stream, name: str) -> Stream:
+        each, size = -(-self.reduction // _AUDIO_FRAMES_PER_CTC_FRAME), self.output_embedding.size
+        values, real, _ = read_stream(states, None)
+        scores = nn.Dense(each * size, dtype=self.dtype, name=name)(values)
+        return Stream(jnp.where(real[..., None], scores, 0).reshape(len(real), -1, size), each * states.lengths)
 
     def init_state(self, memory: Heard, width: int, length: int) -> State:
         return super().init_state(memory.inner, width, length)

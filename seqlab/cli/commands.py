@@ -212,7 +212,7 @@ COMMANDS = {
         "Write one output line per input line.",
         decode,
         DecodeArguments,
-        ("task", "model", "loss", "metric", "seed", "decode."),
+        ("task", "model", "loss", "metric", "seed", "decode.", *api.CLIP_FLAGS),
     ),
     "sample": Command(
         "Draw lines from a language model.",

@@ -74,7 +74,7 @@ def _options(command: Command, argv: list[str]) -> tuple[dict[str, Option], dict
         if matches(name, command.settings) and (value := _peek(argv, name))
     }
     stored: dict[str, Any] = {}
-    if "loss." in command.settings:  # only then do the flags depend on the components
+    if "loss." in command.settings:  # only then do the flags depend on more than the task
         workdir, template = Path(_peek(argv, "workdir")).expanduser(), _peek(argv, "config")
         stored = saved.read(Path(template).expanduser()) if template else {}
         if _peek(argv, "workdir") and saved.is_run(workdir):
@@ -83,9 +83,16 @@ def _options(command: Command, argv: list[str]) -> tuple[dict[str, Option], dict
             stored = inherited(chosen.get("init_from", stored.get("init_from")), stored | chosen) | stored
         _, settings, defaults = available(chosen, stored)
     else:
-        settings, defaults = available({}, {})[1], {}
+        settings, defaults = available(_task_of(argv), {})[1], {}
     settings = {name: option for name, option in settings.items() if matches(name, command.settings)}
     return own | options_of(_Output) | settings, defaults | stored
+
+
+def _task_of(argv: list[str]) -> dict[str, str]:
+    """The built-in task of the first run that `argv` names, if any."""
+    named = [Path(name).expanduser() for name in (_peek(argv, "workdir"), *argv) if name and name[0] != "-"]
+    task = next((saved.read_run(path).get("task") for path in named if saved.is_run(path)), None)
+    return {"task": str(task)} if str(task) in registry.TASKS else {}
 
 
 def _peek(argv: list[str], name: str) -> str:

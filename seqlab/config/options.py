@@ -102,6 +102,6 @@ def _convert(given: Any, kind: Any) -> Any:
             raise ValueError(given)
         return float(given)
     if kind is str:
-        return os.fspath(given)
+        return str(given) if isinstance(given, int | float) else os.fspath(given)
     items = given.split(",") if isinstance(given, str) else given
     return tuple(name for item in items if (name := os.fspath(item).strip()))

@@ -127,7 +127,9 @@ def available(given: Settings, stored: Settings) -> tuple[dict[str, type], dict[
     chosen = {name: basic[name].parse(value) for name, value in {**stored, **given}.items() if name in basic}
     task = component("task", chosen.get("task", Choices.task))
     chosen = {name: option.default for name, option in basic.items()} | _only(task.defaults, tuple(basic)) | chosen
-    model, loss = component("model", chosen["model"]), component("loss", chosen["loss"])
+    model = component("model", chosen["model"])
+    chosen |= {} if "loss" in {**stored, **given} else _only(model.defaults, ("loss",))
+    loss = component("loss", chosen["loss"])
     sections: dict[str, type] = {
         **{"choices": Choices, "data": task.data_config, "model": model, "loss": loss},
         **{"train": TrainConfig, "decode": DecodeConfig, "score": ScoreConfig},

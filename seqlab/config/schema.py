@@ -12,7 +12,7 @@ from seqlab.config.options import Settings, option
 
 if TYPE_CHECKING:
     from seqlab.contracts.loss import Loss, LossContext
-    from seqlab.contracts.model import Stepwise
+    from seqlab.contracts.model import Architecture
     from seqlab.decoding.rules import Rule
 
 Presets = Mapping[str, Settings]  # by --size
@@ -167,7 +167,7 @@ class ModelConfig:
 
     dropout: float = option(0.1, "The share of activations dropped in training.", at_least=0, below=1)
 
-    def build(self, vocabularies: Vocabularies, dtype: Any) -> Stepwise:
+    def build(self, vocabularies: Vocabularies, dtype: Any) -> Architecture:
         raise NotImplementedError
 
     def unused(self) -> tuple[str, ...]:

@@ -12,8 +12,9 @@ Features = dict[str, np.ndarray]  # of one file, by stream: [frames, ...]
 class Timeline(NamedTuple):
     """An input as it is shown beside attention."""
 
-    picture: np.ndarray  # [rows from the bottom up, frames]
+    picture: np.ndarray  # [rows from the bottom up, time]
     seconds: float
+    name: str = "Frequency"
 
 
 class Photo(NamedTuple):
@@ -22,7 +23,15 @@ class Photo(NamedTuple):
     pixels: np.ndarray  # [height, width, 3]
 
 
-Axis = list[str] | Timeline | Photo  # what attention is drawn against
+class Talk(NamedTuple):
+    """Attention over it covers the frames of the lips, and then the sound. Either may be absent."""
+
+    frames: int
+    lips: Timeline | None
+    sound: Timeline | None
+
+
+Axis = list[str] | Timeline | Photo | Talk  # what attention is drawn against
 
 
 class Medium:
@@ -38,11 +47,21 @@ class Medium:
         """Raises a `UserError` that names an unreadable file. It may stop reading once the limit is passed."""
         raise NotImplementedError
 
-    def augment(self, features: Features, room: int, random: np.random.Generator) -> Features:
+    def files(self, path: Path) -> list[Path]:
+        """All that `features` reads for `path`."""
+        return [path]
+
+    def excerpt(
+        self, features: Features, words: int, step: int, random: np.random.Generator
+    ) -> tuple[Features, slice] | None:
+        """For a curriculum: the part to train on at this step, and which of the target's `words` it says."""
+        return None
+
+    def augment(self, features: Features, room: int, step: int, random: np.random.Generator) -> Features:
         """A variation to train on, of at most `room` positions."""
         return features
 
-    def show(self, path: Path) -> Timeline | Photo:
+    def show(self, path: Path) -> Axis:
         raise NotImplementedError
 
     def save(self, folder: Path) -> None:

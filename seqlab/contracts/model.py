@@ -31,18 +31,47 @@ class Prediction(NamedTuple):
     penalty: Float[Array, "B K"] | float = 0.0
 
 
-class Stepwise(nn.Module):
-    """An architecture that emits one token at a time.
+class Architecture(nn.Module):
+    """What every kind of model has. `keys` switch dropout on."""
 
-    `keys` switch dropout on. Its masks depend on key and position alone, so `teacher_force` equals the scan of
-    `step` with dropout too, and a sample is rescored by exactly the network that drew it.
-    """
-
-    kind: ClassVar[str] = "stepwise"
+    kind: ClassVar[str]
     frozen: ClassVar[tuple[str, ...]] = ()  # prefixes of parameter paths ("encoder/") that no loss may change
 
     def encode(self, source: Source, keys: Key[Array, " B"] | None) -> Memory:
         raise NotImplementedError
+
+    def ctc_frames(self, memory: Memory) -> Stream | None:
+        """The log-probabilities [B, frames, V] of a CTC head, if one is trained. PAD is the blank."""
+        return None
+
+    def whole_pass(self, source: Source, tokens: Int[Array, "B T"]) -> Prediction | None:
+        """Uses every parameter."""
+        raise NotImplementedError
+
+
+class Framewise(Architecture):
+    """A CTC model. It has no decoder: its memory is its frames."""
+
+    kind: ClassVar[str] = "ctc"
+
+    def ctc_frames(self, memory: Stream) -> Stream:
+        return memory
+
+    def source_mask(self, memory: Stream) -> Bool[Array, "B 0"]:
+        return jnp.zeros((len(memory.lengths), 0), bool)
+
+    def whole_pass(self, source: Source, tokens: Int[Array, "B T"]) -> None:
+        self.encode(source, None)
+
+
+class Stepwise(Architecture):
+    """An architecture that emits one token at a time.
+
+    Dropout's masks depend on key and position alone, so `teacher_force` equals the scan of `step` with dropout too,
+    and a sample is rescored by exactly the network that drew it.
+    """
+
+    kind: ClassVar[str] = "stepwise"
 
     def embed(self, tokens: Int[Array, "..."]) -> Float[Array, "... D"]:
         raise NotImplementedError
@@ -86,9 +115,9 @@ class Stepwise(nn.Module):
         """Which of the positions in `Prediction.attention` are not padding."""
         raise NotImplementedError
 
-    def ctc_frames(self, memory: Memory) -> Stream | None:
-        """The log-probabilities [B, frames, V] of a CTC head, if one is trained. PAD is the blank."""
-        return None
+    def whole_pass(self, source: Source, tokens: Int[Array, "B T"]) -> Prediction:
+        inputs = self.embed(shift_right(tokens[:, None]))
+        return self.teacher_force(self.encode(source, None), inputs, tokens[:, None] != PAD, None)
 
 
 @struct.dataclass
@@ -96,19 +125,14 @@ class Model:
     """An architecture with its parameters. A pytree: pass it through `jit`, or differentiate with respect to it."""
 
     params: PyTree
-    module: Stepwise = struct.field(pytree_node=False)
+    module: Architecture = struct.field(pytree_node=False)
     dtype: Any = struct.field(pytree_node=False)  # the type that the module computes in
 
     @classmethod
-    def create(cls, module: Stepwise, dtype: Any, key: Key[Array, ""], source: Source) -> Model:
+    def create(cls, module: Architecture, dtype: Any, key: Key[Array, ""], source: Source) -> Model:
         """Draws fresh parameters. Only the shapes and types of `source` matter."""
-
-        def whole_pass(bound: Stepwise) -> Prediction:
-            tokens = jnp.zeros((1, 1, 1), jnp.int32)
-            memory = bound.encode(jax.tree.map(lambda x: jnp.asarray(x[:1]), source), None)
-            return bound.teacher_force(memory, bound.embed(tokens), tokens == PAD, None)
-
-        params = jax.jit(lambda key: module.init(key, method=whole_pass)["params"])(key)
+        example = jax.tree.map(lambda x: jnp.asarray(x[:1]), source), jnp.zeros((1, 1), jnp.int32)
+        params = jax.jit(lambda key: module.init(key, *example, method="whole_pass")["params"])(key)
         return cls(jax.tree.map(lambda x: x.astype(wide(dtype)), params), module, dtype)
 
     def with_params(self, params: PyTree) -> Model:
@@ -166,16 +190,12 @@ class Model:
 
     def attention_maps(self, source: Source, tokens: Int[Array, "B T"]) -> dict[str, Float[Array, "B layers H _ _"]]:
         """What the module gives to `show_attention` as it reads `tokens`. "source" is there for any that attends."""
-
-        def whole_pass(bound: Stepwise) -> Prediction:
-            inputs = bound.embed(shift_right(tokens[:, None]))
-            return bound.teacher_force(bound.encode(source, None), inputs, tokens[:, None] != PAD, None)
-
-        prediction, shown = self.module.apply({"params": self.params}, method=whole_pass, mutable=[_SHOWN])
+        variables = {"params": self.params}
+        prediction, shown = self.module.apply(variables, source, tokens, method="whole_pass", mutable=[_SHOWN])
         layers: dict[str, list[Array]] = {}
         for (*_, kind), weights in flatten_dict(shown.get(_SHOWN, {})).items():
             layers.setdefault(kind, []).extend(weights)
-        if prediction.attention.size:
+        if prediction and prediction.attention.size:
             layers.setdefault("source", [prediction.attention])
         return {kind: jnp.stack(weights, axis=1) for kind, weights in layers.items()}
 

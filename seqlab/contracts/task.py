@@ -26,7 +26,7 @@ class Task:
     defaults: ClassVar[Settings] = {}
     presets: ClassVar[Mapping[str, Presets]] = {}  # by model, where this task needs other settings than its own
     unused: ClassVar[tuple[str, ...]] = ()  # flags that mean nothing to this task, and are refused
-    input: ClassVar[str] = "text"  # what the model reads: "text", "audio", "pictures" or "nothing"
+    input: ClassVar[str] = "text"  # what the model reads: "text", "audio", "pictures", "video" or "nothing"
     data_config: ClassVar[type[DataConfig]] = DataConfig  # its fields are the --data.* flags, and `config` below
 
     @property

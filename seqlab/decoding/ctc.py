@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from seqlab.contracts.batch import EOS, PAD, Stream
-from seqlab.contracts.model import FORBIDDEN, Prediction, take_hypotheses
+from seqlab.contracts.model import FORBIDDEN, Prediction, shift_right, take_hypotheses
 from seqlab.decoding.stepper import Position, Stepper
 
 
@@ -57,6 +57,15 @@ def ctc_stepper(frames: Stream, width: int, length: int) -> Stepper:
     silence = jnp.broadcast_to(jnp.pad(jnp.cumsum(blanks, axis=-1), [(0, 0), (0, 0), (1, 0)]), (rows, width, count + 1))
     start = _Prefix(silence, jnp.full_like(silence, FORBIDDEN), jnp.full((rows, width), PAD, jnp.int32))
     return Stepper(start, advance, take_hypotheses, jnp.zeros((rows, 0), bool), width, length)
+
+
+def best_path(frames: Stream, length: int) -> Int[Array, "B length"]:
+    """The likeliest label of each frame, with repeats merged and then blanks deleted. It ends in EOS if that fits."""
+    labels = jnp.where(jnp.arange(frames.values.shape[1]) < frames.lengths[:, None], frames.values.argmax(-1), PAD)
+    kept = (labels != PAD) & (labels != shift_right(labels))
+    places = jnp.where(kept, jnp.cumsum(kept, axis=1) - 1, length)
+    ends = jnp.where(jnp.arange(length) == kept.sum(axis=1, keepdims=True), EOS, PAD)
+    return jax.vmap(lambda row, at, tokens: row.at[at].set(tokens, mode="drop"))(ends, places, labels).astype(jnp.int32)
 
 
 def _accumulate(factors: Float[Array, "B #K F"], inflow: Float[Array, "B K F"]) -> Float[Array, "B K F+1"]:

@@ -97,11 +97,13 @@ class Decoder:
         ((rows, length),) = plan_batches(np.maximum(sources.lengths, targets.lengths), 1)
         maps, (attended,) = attention_maps(member, sources.padded(rows, length), targets.padded(rows, length)[0])
         read, written = self.codec.source.show(line), token_labels(self.codec.target, targets.tokens)
-        inputs, source, target = ["<start>", *written[:-1]], slice(int(attended)), slice(len(written))
-        crops = {"encoder": (source, source), "decoder": (target, target), "source": (target, source)}
-        axes = {"encoder": (read, read), "decoder": (written, inputs), "source": (written, read)}
+        source, target = (read, np.flatnonzero(attended)), (written, np.arange(len(written)))
+        inputs = (["<start>", *written[:-1]], target[1])
+        sides = {"encoder": (source, source), "decoder": (target, inputs), "source": (target, source)}
         return {
-            kind: AttentionMap(np.asarray(maps[kind], np.float32)[0, ..., *crops[kind]], *axes[kind]) for kind in maps
+            kind: AttentionMap(np.asarray(maps[kind], np.float32)[0][:, :, down[:, None], across], queries, keys)
+            for kind, ((queries, down), (keys, across)) in sides.items()
+            if kind in maps
         }
 
     def _pairs(self, lines: Sequence[str], outputs: Sequence[str]) -> tuple[Sources, Ragged]:

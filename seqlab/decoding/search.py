@@ -15,7 +15,7 @@ from seqlab.contracts.keys import branch, example_keys
 from seqlab.contracts.model import Model
 from seqlab.contracts.reward import Reward
 from seqlab.decoding.beam import beam_search, best_of
-from seqlab.decoding.ctc import ctc_stepper
+from seqlab.decoding.ctc import best_path, ctc_stepper
 from seqlab.decoding.rules import Rule
 from seqlab.decoding.sampling import distinct, force, likeliest, rollout, sampler
 from seqlab.decoding.steering import chain_noise
@@ -46,6 +46,8 @@ class Member:
     ) -> Stepper:
         model, steers = self.model.detached(), [*self.rule.steers(self.weights), *extra]
         memory = model.encode(self.rule.prepare(source))
+        if model.module.kind == "ctc":
+            return ctc_stepper(memory, width, length)
         stepper, frames = model_stepper(model, memory, width, length, steers=steers), model.ctc_frames(memory)
         if not self.rule.probabilistic:
             return stepper
@@ -54,7 +56,9 @@ class Member:
         return fused(normalised(stepper), ctc_stepper(frames, width, length), (1 - ctc_weight, ctc_weight))
 
     def has_ctc_head(self, source: Source) -> bool:
-        return jax.eval_shape(lambda: self.model.ctc_frames(self.model.encode(source))) is not None
+        """Beside a decoder."""
+        frames = jax.eval_shape(lambda: self.model.ctc_frames(self.model.encode(source)))
+        return self.model.module.kind == "stepwise" and frames is not None
 
 
 class Plan(NamedTuple):
@@ -100,6 +104,9 @@ def search(
         # The noise only proposes. Chains are judged by the model without it.
         chains = rollout(noisy, likeliest, limits).tokens
         return _best_distinct(force(stepper(width), chains, limits), options.n_best)
+    unguided = options.method == "greedy" and plan.constraint is None and not options.min_length
+    if unguided and [member.model.module.kind for member in members] == ["ctc"]:
+        return force(stepper(1), best_path(members[0].model.detached().encode(source), plan.length)[:, None], limits)
     ctc_weight = options.ctc_weight if any(member.has_ctc_head(source) for member in members) else 0.0
     guided = stepper(options.width, ctc=ctc_weight)
     if language_model is not None:
@@ -126,9 +133,9 @@ def log_probability(members: Sequence[Member], source: Source, targets: Int[Arra
 
 @jax.jit
 def attention_maps(member: Member, source: Source, targets: Int[Array, "B T"]) -> tuple[dict[str, Array], Array]:
-    """With the number of source positions that they cover."""
+    """With the mask of the source positions."""
     model, source = member.model, member.rule.prepare(source)
-    return model.attention_maps(source, targets), model.source_mask(model.encode(source)).sum(axis=1)
+    return model.attention_maps(source, targets), model.source_mask(model.encode(source))
 
 
 def expected_utility(utility: Reward, samples: Int[Array, "B K T"]) -> Float[Array, "B K"]:

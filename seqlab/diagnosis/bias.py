@@ -25,7 +25,7 @@ _ROUNDING = 1e-4  # of the exact gradient's norm
 
 def measure_bias(config: LossConfig, step: int, seed: int) -> dict[str, Any] | None:
     """Norms are relative to the exact gradient's. None if the loss declares no exact objective."""
-    if config.needs:  # the small problem's model has nothing but the contract
+    if config.needs or "stepwise" not in config.accepts:  # the small problem's model would not do
         return None
     with jax.default_matmul_precision("highest"):
         gradients = _gradients(config, jnp.int32(step), jax.random.key(seed))

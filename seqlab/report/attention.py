@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from seqlab.contracts.medium import Photo, Timeline
+from seqlab.contracts.medium import Photo, Talk, Timeline
 from seqlab.report.console import say
 
 Axis = list[str] | Timeline
@@ -19,6 +19,8 @@ _SPECTROGRAM_INCHES = 1.0
 # The title, and what lies along the rows and the columns.
 _WORDING = {
     "source": ("Attention over the source", "Output", "Source"),
+    "lips": ("Attention over the lips", "Output", "Video"),
+    "sound": ("Attention over the sound", "Output", "Sound"),
     "encoder": ("Self-attention of the encoder", "Source", "Attends to"),
     "decoder": ("Self-attention of the decoder", "Output", "Attends to"),
 }
@@ -27,7 +29,7 @@ _WORDING = {
 def save_attention(maps: Mapping[str, Any], folder: Path, name: str) -> None:
     """`maps` are those of `Run.attention`."""
     folder.mkdir(parents=True, exist_ok=True)
-    for kind, (weights, queries, keys) in maps.items():
+    for kind, (weights, queries, keys) in _by_stream(maps).items():
         if any(isinstance(axis, list) and len(axis) > MOST_LABELS for axis in (queries, keys)):
             say(f"No picture of {name}-{kind}: it has more than {MOST_LABELS} tokens on a side.")
             continue
@@ -39,6 +41,14 @@ def save_attention(maps: Mapping[str, Any], folder: Path, name: str) -> None:
             else:
                 figure = _figure(heads, queries, keys, title, *sides)
             figure.savefig(folder / f"{name}-{stem}.png", dpi=100)
+
+
+def _by_stream(maps: Mapping[str, Any]) -> Mapping[str, Any]:
+    if "source" not in maps or not isinstance(maps["source"][2], Talk):
+        return maps
+    weights, queries, (frames, *shown) = maps["source"]
+    parts = zip(("lips", "sound"), np.split(weights, [frames], axis=-1), shown, strict=True)
+    return {kind: (part / part.sum(-1, keepdims=True), queries, axis) for kind, part, axis in parts if axis}
 
 
 def _heat_maps(weights: np.ndarray, words: list[str], photo: Photo) -> Any:
@@ -73,9 +83,9 @@ def _figure(heads: np.ndarray, queries: Axis, keys: Axis, title: str, down: str,
     grid = figure.subplots(len(heights), columns, squeeze=False, height_ratios=heights)
     if isinstance(keys, Timeline):
         for axes in grid[0]:
-            axes.imshow(keys.picture, origin="lower", aspect="auto", cmap="magma")
+            axes.imshow(keys.picture, origin="lower", aspect="auto", cmap="gray" if keys.name == "Lips" else "magma")
             axes.set(xticks=[], yticks=[])
-        grid[0, 0].set_ylabel("Frequency")
+        grid[0, 0].set_ylabel(keys.name)
     panels = grid[len(above) :]
     for head, (axes, weights) in enumerate(zip(panels.flat, heads, strict=True)):
         extent = 0, _span(keys), _span(queries), 0

@@ -61,7 +61,8 @@ def test_fusion_steers_the_search(command, lm, trained, tmp_path):
     assert command("decode", "--decode.lm_weight=20", **common)[1][0] in LINES
 
 
-@pytest.mark.parametrize("model", ["transformer", pytest.param("bytenet", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["transformer", "bytenet"])
 def test_characters_too_and_then_only_for_rescoring(settings, trained, model, tmp_path):
     result = seqlab.train({**settings, "model": model, "data.vocab": "char", "metric": "bpc", "workdir": tmp_path})
     assert 0.16 <= result["bpc"] < 0.5

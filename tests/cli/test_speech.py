@@ -61,6 +61,7 @@ def test_flags_that_do_not_fit(flags, message, tmp_path):
         seqlab.train({"task": "speech", **flags, "workdir": tmp_path})
 
 
+@pytest.mark.slow
 def test_fine_tuning_keeps_the_features_and_may_drop_ctc(listener, tmp_path):
     with pytest.raises(UserError, match=r"--data\.mels=80, but"):
         seqlab.train({"init_from": listener, "data.mels": 80, "workdir": tmp_path})

@@ -82,6 +82,7 @@ def test_attention_is_labelled_and_sums_to_one(trained):
     np.testing.assert_allclose(weights.sum(axis=-1), np.ones((1, 1, 4)), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_decode_draws_every_layer_of_a_transformer(command, toy, tmp_path):
     seqlab.train({**toy, "train.steps": 1, "workdir": tmp_path / "run"})
     (tmp_path / "in").write_text("\nred cat\n")

@@ -79,7 +79,7 @@ def test_kept_features_are_memory_mapped_until_a_file_or_a_setting_changes(tmp_p
     assert (fresh.lengths.tolist(), isinstance(fresh.tokens, np.memmap)) == ([30, 0, 50], False)
     np.testing.assert_array_equal(kept.tokens, fresh.tokens)
     assert isinstance(extract(dataclasses.replace(MEDIUM, masks=0), paths, False)["audio"].tokens, np.memmap)
-    assert extract(dataclasses.replace(MEDIUM, mels=9), paths, True)["audio"].tokens.shape == (80, 9)
+    assert extract(dataclasses.replace(MEDIUM, mels=9), paths, True)["audio"].tokens.shape == (80 + 1, 9)
     os.utime(save(paths[0], sweep(8000, 0.3)[::-1]), (0, 0))
     assert not np.array_equal(extract(MEDIUM, paths, True)["audio"].tokens, kept.tokens)
 
@@ -87,11 +87,11 @@ def test_kept_features_are_memory_mapped_until_a_file_or_a_setting_changes(tmp_p
 @given(st.integers(1, 200), st.integers(0, 1000))
 def test_augmentation_stays_in_its_room_and_keeps_most_of_the_sound(length, seed):
     room, random = -(-length // 8), np.random.default_rng(seed)
-    varied = MEDIUM.augment({"audio": np.ones((length, 20))}, room, random)["audio"]
+    varied = MEDIUM.augment({"audio": np.ones((length, 20))}, room, 0, random)["audio"]
     assert 0.8 * length - 1 <= len(varied) <= min(8 * room, 1.2 * length + 1)
     assert varied.mean() >= 0.6 * 0.8 - 1e-6
     frames = random.normal(size=(length, 20)).astype(np.float32)
-    np.testing.assert_allclose(LogMel(8000, 20).augment({"audio": frames}, room, random)["audio"], frames, atol=1e-6)
+    np.testing.assert_allclose(LogMel(8000, 20).augment({"audio": frames}, room, 0, random)["audio"], frames, atol=1e-6)
 
 
 def test_a_batch_s_variation_follows_from_its_step_and_not_from_the_device_count(tmp_path):

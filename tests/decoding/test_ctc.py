@@ -13,9 +13,9 @@ from seqlab.config.schema import DecodeConfig
 from seqlab.contracts.batch import EOS, PAD, Stream
 from seqlab.contracts.model import FORBIDDEN
 from seqlab.decoding.beam import LogProbability, beam_search
-from seqlab.decoding.ctc import ctc_stepper
+from seqlab.decoding.ctc import best_path, ctc_stepper
 from seqlab.decoding.search import Member, Plan, search
-from seqlab.models.layers.transcriber import ctc_loss
+from seqlab.models.layers.ctc import ctc_loss
 from tests.tiny import OUTPUTS, assert_close, make_model, one_example, padded, step_log_probs
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -50,6 +50,12 @@ def test_prefix_search_ranks_every_output_by_its_whole_probability():
     found = jax.jit(lambda: beam_search(ctc_stepper(frames, 32, 6), jnp.array([6]), LogProbability(), len(expected)))()
     assert found.tokens[0].tolist() == padded([[*output, EOS] for output, _ in expected], 6).tolist()
     assert_close(np.exp(found.scores[0]), np.array([chance for _, chance in expected]))
+
+
+def test_the_best_path_merges_repeats_before_it_deletes_blanks():
+    frames = Stream(jax.nn.one_hot(jnp.array([[2, 2, 0, 2, 3, 3, 2], [0] * 7]), 4), jnp.array([6, 7]))
+    assert best_path(frames, 5).tolist() == [[2, 2, 3, EOS, PAD], [EOS, PAD, PAD, PAD, PAD]]
+    assert best_path(frames, 2).tolist() == [[2, 2], [EOS, PAD]]
 
 
 def test_the_joint_search_weighs_both_heads_and_reports_the_decoder_s_probability():

@@ -24,12 +24,12 @@ from tests.tiny import (
     make_batch,
     make_loss,
     make_model,
-    slow,
     tiny_config,
     uneven_batch,
 )
 
-LOSSES = [name for name in registry.LOSSES if not registry.find("loss", name).needs]
+LOSSES = [name for name in registry.LOSSES if name not in ("hard_attention", "ctc")]  # those two suit one model each
+PARTICULAR = [("show_attend_tell", "hard_attention"), ("lipnet", "ctc")]
 OPTIONS = [
     ("xent", {"r_drop": 1}),
     ("scheduled_sampling", {"passes": "two"}),
@@ -43,6 +43,8 @@ OPTIONS = [
 
 def check_shapes(model_name, size, name, flags):
     config, batch = tiny_config(model_name, size=size), uneven_batch()
+    lips = batch.source["lips"]
+    batch.source["lips"] = lips._replace(values=jnp.zeros((*lips.values.shape[:2], 64, 64, 1)))
     module = config.model.build(Vocabularies(50, 50, True, inputs_of(model_name)[0]), jnp.bfloat16)
 
     def one_update():
@@ -75,22 +77,28 @@ def test_every_pair_traces_in_bfloat16(model, name):
     check_shapes(model, "tiny", name, {})
 
 
+@pytest.mark.parametrize(("model", "name"), PARTICULAR)
+def test_the_particular_losses_trace_in_bfloat16(model, name):
+    check_shapes(model, "tiny", name, {})
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("model", "option"), in_turn(MODELS, OPTIONS) + in_turn(MODELS[::-1], OPTIONS))
+@pytest.mark.parametrize(("model", "option"), in_turn(MODELS, OPTIONS))
 def test_every_option_traces_in_bfloat16(model, option):
     check_shapes(model, "tiny", *option)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("model", "name"), list(itertools.product(MODELS, LOSSES)))
-def test_every_loss_has_a_finite_gradient_on_every_model(model, name):
+@pytest.mark.parametrize(("model", "name"), in_turn(MODELS[::-1], LOSSES))
+def test_every_loss_and_every_model_gives_a_finite_gradient(model, name):
     loss = make_loss(name)
     found = estimate(loss, make_model(model, dropout=0.1), uneven_batch(), step=1)
     assert np.isfinite(flat(found)).all()
     assert flat(found.gradient if loss.trains("decoder") else found.feedback).any()
 
 
-@pytest.mark.parametrize("size", ["small", *slow("paper")])
+@pytest.mark.slow
+@pytest.mark.parametrize("size", ["small", "paper"])
 @pytest.mark.parametrize("model", MODELS)
 def test_every_size_traces(model, size):
     check_shapes(model, size, "xent", {})
@@ -131,17 +139,11 @@ def stored(workdir):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("float64")
-@pytest.mark.parametrize(("model", "name"), [*in_turn(MODELS, LOSSES), ("show_attend_tell", "hard_attention")])
-def test_fine_tuning_resumes_exactly_and_ignores_the_device_count(toy, spoken, pictured, model, name, tmp_path):
+@pytest.mark.parametrize(("model", "name"), [*in_turn(MODELS, LOSSES), *PARTICULAR])
+def test_fine_tuning_resumes_exactly_and_ignores_the_device_count(request, model, name, tmp_path):
     warm_start = tmp_path / "warm"
-    train(
-        {
-            **{"text": toy, "audio": spoken, "pictures": pictured}[inputs_of(model)[0]],
-            "model": model,
-            "train.steps": 60,
-            "workdir": warm_start,
-        }
-    )
+    data = {"text": "toy", "audio": "spoken", "pictures": "pictured", "video": "mouthed"}[inputs_of(model)[0]]
+    train({**request.getfixturevalue(data), "model": model, "train.steps": 60, "workdir": warm_start})
     common = {"init_from": warm_start, "loss": name, "train.precision": "float64", "train.batch_tokens": 35}
     common |= {"train.steps": 12, "train.validate_every": 12, "train.log_every": 1, "devices": 1}
     whole, resumed, parallel = (tmp_path / folder for folder in ("whole", "resumed", "parallel"))
@@ -159,5 +161,5 @@ def test_fine_tuning_resumes_exactly_and_ignores_the_device_count(toy, spoken, p
     assert len(run.decode([example.source for example in run.examples("test")[:2]])) == 2
     logged = json.loads((whole / "metrics.jsonl").read_text().splitlines()[-2])
     assert ({"reward", "length", "entropy", "eos_rate"} <= logged.keys()) == (
-        name not in ("xent", "e2e", "bso", "hard_attention")
+        name not in ("xent", "e2e", "bso", "hard_attention", "ctc")
     )

@@ -90,6 +90,7 @@ def test_a_mixer_key_sees_five_words_and_a_value_one():
     assert np.flatnonzero((memory.values[0] != memory.values[1]).any(axis=1)).tolist() == [4]
 
 
+@pytest.mark.slow
 def test_convs2s_divides_the_encoder_s_gradient_by_twice_its_attention_layers():
     def gradient(model):
         def score(params):

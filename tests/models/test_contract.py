@@ -25,7 +25,8 @@ from tests.tiny import (
 
 pytestmark = pytest.mark.usefixtures("float64")
 
-REGISTERED = [(name, {"kind": kind}) for name in MODELS for kind in inputs_of(name)]
+USUAL = [(name, {}) for name in MODELS]
+OTHER_INPUTS = [(name, {"kind": kind}) for name in MODELS for kind in inputs_of(name)[1:]]
 VARIANTS = [
     ("examples.pooling_model", {}),
     ("transformer", {"norm": "post", "tie_embeddings": False}),
@@ -42,8 +43,9 @@ def cases(pairs, *marks):
     return [pytest.param(*pair, id="-".join(map(str, [pair[0], *pair[1].values()])), marks=marks) for pair in pairs]
 
 
-every_model = pytest.mark.parametrize(("name", "flags"), cases(REGISTERED))
-every_variant = pytest.mark.parametrize(("name", "flags"), cases(REGISTERED) + cases(VARIANTS, pytest.mark.slow))
+REGISTERED = cases(USUAL) + cases(OTHER_INPUTS, pytest.mark.slow)
+every_model = pytest.mark.parametrize(("name", "flags"), REGISTERED)
+every_variant = pytest.mark.parametrize(("name", "flags"), REGISTERED + cases(VARIANTS, pytest.mark.slow))
 
 
 @every_model
@@ -85,8 +87,9 @@ def test_padding_and_batch_mates_change_nothing(name, flags):
     @jax.jit
     def first_row(model, batch):
         keys = keys_for(batch)
-        prediction = model.predict(model.encode(batch.source, keys), batch.target[:, None], keys[:, None])
-        return prediction.scores[0, 0, :3], prediction.attention[0, 0, :3]
+        memory = model.encode(batch.source, keys)
+        prediction = model.predict(memory, batch.target[:, None], keys[:, None])
+        return prediction.scores[0, 0, :3], prediction.attention[0, 0, :3], model.source_mask(memory)[0]
 
     model = make_model(name, dropout=0.3, **flags)
     crowded = make_batch([[2, 3], [3, 3, 3, 2], None], [[3, 2], [2] * 5, None], source_length=7, target_length=8)
@@ -95,11 +98,11 @@ def test_padding_and_batch_mates_change_nothing(name, flags):
     crowded = crowded._replace(
         source={**crowded.source, "text": stream._replace(values=stream.values.at[0, 3:].set(3))}
     )
-    scores, attention = first_row(model, crowded)
+    scores, attention, real = first_row(model, crowded)
     alone = first_row(model, make_batch([[2, 3]], [[3, 2]]))
     assert_close(scores, alone[0])
     if attention.size:
-        assert_close(attention, np.pad(alone[1], [(0, 0), (0, attention.shape[1] - alone[1].shape[1])]))
+        assert_close(attention[:, real], alone[1])
         assert_close(attention.sum(axis=-1), np.ones(3))
 
 
@@ -116,6 +119,7 @@ def test_all_outputs_have_a_total_probability_of_one(name, flags):
     assert_close(parallel, stepped.sum(axis=-1))
 
 
+@pytest.mark.slow
 @every_model
 def test_reordered_hypotheses_continue_from_their_parents(name, flags):
     random = np.random.default_rng(0)

@@ -6,7 +6,7 @@ import pytest
 from seqlab.config.schema import Vocabularies
 from seqlab.contracts.batch import Stream
 from seqlab.contracts.model import Model
-from seqlab.models.layers.transcriber import ctc_loss
+from seqlab.models.layers.ctc import ctc_loss
 from tests.tiny import assert_close, estimate, flat, make_loss, make_model, tiny_config, uneven_batch
 
 pytestmark = pytest.mark.usefixtures("float64")

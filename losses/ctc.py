@@ -1,0 +1,29 @@
+"""The likelihood of a CTC model (Graves et al. 2006): that of all frame labellings that spell the target."""
+
+from dataclasses import dataclass
+
+from jaxtyping import Array, Int, Key
+
+from seqlab.contracts.batch import PAD, Batch, Stream
+from seqlab.contracts.loss import LossContext, LossState, Mean, Surrogate, SurrogateLoss
+from seqlab.contracts.model import Model
+from seqlab.losses.configs import CTCConfig
+from seqlab.losses.likelihood import encode
+from seqlab.models.layers.ctc import ctc_loss, fits
+
+
+@dataclass(frozen=True)
+class CTC(SurrogateLoss):
+    config: CTCConfig
+    context: LossContext
+
+    def surrogate(
+        self, model: Model, state: LossState, batch: Batch, keys: Key[Array, " B"], step: Int[Array, ""], drawn: None
+    ) -> Surrogate:
+        """A target with too few frames adds nothing, and is counted as `too_short`."""
+        frames, gold = model.ctc_frames(encode(model, batch, keys)), Stream(batch.target, (batch.target != PAD).sum(1))
+        assert frames is not None
+        usable = fits(frames, gold) & batch.real
+        total = Mean.of(ctc_loss(frames, gold), usable).total
+        weight = Mean.of(gold.lengths.astype(total.dtype), usable).total
+        return Surrogate(total, weight, {"loss": Mean(total, weight), "too_short": Mean.of(~usable, batch.real)})
