@@ -23,7 +23,6 @@ class CTC(SurrogateLoss):
         """A target with too few frames adds nothing, and is counted as `too_short`."""
         frames, gold = model.ctc_frames(encode(model, batch, keys)), Stream(batch.target, (batch.target != PAD).sum(1))
         assert frames is not None
-        usable = fits(frames, gold) & batch.real
-        total = Mean.of(ctc_loss(frames, gold), usable).total
-        weight = Mean.of(gold.lengths.astype(total.dtype), usable).total
-        return Surrogate(total, weight, {"loss": Mean(total, weight), "too_short": Mean.of(~usable, batch.real)})
+        total = Mean.of(ctc_loss(frames, gold), batch.real).total
+        loss = Mean(total, gold.lengths.sum().astype(total.dtype))
+        return Surrogate(*loss, {"loss": loss, "too_short": Mean.of(~fits(frames, gold), batch.real)})

@@ -51,13 +51,13 @@ def load(workdir: str | Path, config: Settings | None = None) -> Run:
 
     from seqlab.run import Run
 
-    def helper(name: str, checkpoint: str) -> Run:
-        # It needs from the flags only the user's word for a plug-in that it names too.
+    def helper(name: str, checkpoint: str, shared: tuple[str, ...]) -> Run:
+        # It needs from the flags the user's word for a plug-in that it names too, and how the input is read.
         folder = Path(name).expanduser()
-        return Run(folder, checkpoint, vouched(given, folder))
+        return Run(folder, checkpoint, vouched(given, folder) | {flag: given[flag] for flag in given.keys() & shared})
 
-    partners = [helper(name, arguments.checkpoint) for name in arguments.ensemble]
-    lm = helper(arguments.lm, "best") if arguments.lm else None
+    partners = [helper(name, arguments.checkpoint, CLIP_FLAGS) for name in arguments.ensemble]
+    lm = helper(arguments.lm, "best", ()) if arguments.lm else None
     return Run(Path(workdir).expanduser(), arguments.checkpoint, given, partners, lm)
 
 

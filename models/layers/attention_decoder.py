@@ -96,33 +96,32 @@ class AttentionCell(nn.Module):
         found = [self._attend_to(one, state, position, x, f"_{n}" * (n > 0)) for n, one in enumerate(memory.streams)]
         context, weights = (jnp.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
         if memory.others:
-            weights /= jnp.maximum(sum(one.mask.any(axis=1) for one in memory.streams), 1)[:, None, None].astype(
-                x.dtype
-            )
+            present = sum(stream.mask.any(axis=1) for stream in memory.streams)
+            weights /= jnp.maximum(present, 1)[:, None, None].astype(weights.dtype)
         return context, weights
 
     def _attend_to(
         self, memory: SourceMemory, state: LSTMState, position: Int[Array, ""], x: Float[Array, "B K D"], suffix: str
     ) -> tuple[Float[Array, "B K D"], Float[Array, "B K S"]]:
-        wiring, query = self.config.wiring, state.hidden
-        if wiring.score == "additive":
-            energy = self.param(f"energy{suffix}", nn.initializers.normal(wiring.hidden**-0.5), (wiring.hidden,))
-            query = self._dense(wiring.hidden, f"query{suffix}")(query)
-            scores = jnp.tanh(query[:, :, None] + memory.keys[:, None]) @ energy.astype(self.dtype)
-        else:
-            if wiring.score == "dot":
-                query = x[..., wiring.embedding :] + self._dense(wiring.hidden, f"query{suffix}")(
-                    jnp.concatenate(state, -1)
-                )
-            elif wiring.score == "mlp":
-                query = Perceptron(wiring.hidden, self.dtype, name=f"query{suffix}")(query)
-            scores = jnp.einsum("bkd,bsd->bks", query * wiring.hidden**-0.5, memory.keys)
-        weights = masked_softmax(scores, memory.mask[:, None])
-        read = weights
+        weights = read = masked_softmax(self._scores(memory.keys, state, x, suffix), memory.mask[:, None])
         if memory.glances is not None:
             read = glance(weights, jnp.take(memory.glances, position, axis=1, mode="clip")[:, None])
         context = read @ memory.values
-        return context * nn.sigmoid(self._dense(1, f"gate{suffix}")(state.hidden)) if wiring.gate else context, weights
+        if self.config.wiring.gate:
+            context *= nn.sigmoid(self._dense(1, f"gate{suffix}")(state.hidden))
+        return context, weights
+
+    def _scores(self, keys: Float[Array, "B S D"], state: LSTMState, x: Array, suffix: str) -> Float[Array, "B K S"]:
+        wiring, query, name = self.config.wiring, state.hidden, f"query{suffix}"
+        if wiring.score == "additive":
+            energy = self.param(f"energy{suffix}", nn.initializers.normal(wiring.hidden**-0.5), (wiring.hidden,))
+            query = self._dense(wiring.hidden, name)(query)
+            return jnp.tanh(query[:, :, None] + keys[:, None]) @ energy.astype(self.dtype)
+        if wiring.score == "dot":
+            query = x[..., wiring.embedding :] + self._dense(wiring.hidden, name)(jnp.concatenate(state, axis=-1))
+        elif wiring.score == "mlp":
+            query = Perceptron(wiring.hidden, self.dtype, name=name)(query)
+        return jnp.einsum("bkd,bsd->bks", query * wiring.hidden**-0.5, keys)
 
     def _read_out(self, output: Array, context: Array, x: Array) -> Float[Array, "B K D"]:
         wiring = self.config.wiring
