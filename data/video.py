@@ -24,6 +24,7 @@ _SAMPLE_RATE, _MELS, _CEPSTRA = 16_000, 40, 13
 _SAMPLES_PER_PICTURE = _SAMPLE_RATE // PICTURES_PER_SECOND
 _TRAINING_SNRS = (None, 10, 0)  # in decibels, as in Chung et al. 2017
 _SHAPE_TOLERANCE = 1.25
+_SHOWN_PICTURES = 6
 
 Box = tuple[int, ...]  # left, top, width and height; or empty for the whole frame
 
@@ -156,8 +157,8 @@ class TalkingMouth(Medium):
         film = sound = None
         if len(lips):
             pictures = [np.asarray(p.convert("L").resize(self.size))[::-1] for p in read_pictures(path, self.box)]
-            chosen = np.linspace(0, len(lips), 2 * 8, endpoint=False)[1::2].astype(int)
-            film = Timeline(np.hstack([pictures[at] for at in chosen]), len(lips) / PICTURES_PER_SECOND, "Lips")
+            chosen = np.linspace(0, len(lips), 2 * _SHOWN_PICTURES, endpoint=False)[1::2].astype(int)
+            film = Timeline(np.hstack([pictures[at] for at in chosen]), len(lips) / PICTURES_PER_SECOND, film=True)
         if len(samples):
             sound = Timeline(log_mel(samples, _SAMPLE_RATE, _MELS).T, len(found["audio"]) / FRAMES_PER_SECOND)
         return Talk(len(lips), film, sound)

@@ -14,7 +14,7 @@ class Timeline(NamedTuple):
 
     picture: np.ndarray  # [rows from the bottom up, time]
     seconds: float
-    name: str = "Frequency"
+    film: bool = False  # a strip of frames, not a spectrogram
 
 
 class Photo(NamedTuple):

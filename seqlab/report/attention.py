@@ -76,16 +76,16 @@ def _figure(heads: np.ndarray, queries: Axis, keys: Axis, title: str, down: str,
     from matplotlib.figure import Figure
 
     columns = next(count for count in (4, 3, 2, 1) if len(heads) % count == 0)
-    rows, above = len(heads) // columns, [_SPECTROGRAM_INCHES] * isinstance(keys, Timeline)
+    rows, above = len(heads) // columns, [_strip_inches(keys)] if isinstance(keys, Timeline) else []
     heights = above + [_inches(queries)] * rows
     size = columns * (_inches(keys) + 0.2) + _margin(queries) + 1.4, sum(heights) + 0.3 * rows + _margin(keys) + 0.8
     figure = Figure(figsize=size, layout="constrained")
     grid = figure.subplots(len(heights), columns, squeeze=False, height_ratios=heights)
     if isinstance(keys, Timeline):
         for axes in grid[0]:
-            axes.imshow(keys.picture, origin="lower", aspect="auto", cmap="gray" if keys.name == "Lips" else "magma")
+            axes.imshow(keys.picture, origin="lower", aspect="auto", cmap="gray" if keys.film else "magma")
             axes.set(xticks=[], yticks=[])
-        grid[0, 0].set_ylabel(keys.name)
+        grid[0, 0].set_ylabel("Lips" if keys.film else "Frequency")
     panels = grid[len(above) :]
     for head, (axes, weights) in enumerate(zip(panels.flat, heads, strict=True)):
         extent = 0, _span(keys), _span(queries), 0
@@ -117,6 +117,11 @@ def _inches(axis: Axis) -> float:
     if isinstance(axis, Timeline):
         return float(np.clip(_INCHES_PER_SECOND * axis.seconds, 2.5, _MOST_INCHES))
     return max(2.0, _INCHES_PER_TOKEN * len(axis))
+
+
+def _strip_inches(strip: Timeline) -> float:
+    height, width = strip.picture.shape
+    return _inches(strip) * height / width if strip.film else _SPECTROGRAM_INCHES
 
 
 def _margin(axis: Axis) -> float:
