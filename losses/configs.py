@@ -244,11 +244,6 @@ class HardAttentionConfig(SmoothedConfig):
     entropy_bonus: float = option(0.002, "η, which rewards spreading the attention.", at_least=0)
     soft_share: float = option(0.5, "The share of examples that get the expected context.", at_least=0, below=1)
 
-    @classmethod
-    def defaults(cls, scratch: Settings, warm: bool) -> Settings:
-        # The paper has that penalty for soft attention only.
-        return {**super().defaults(scratch, warm), "model.coverage": 0.0}
-
     def unused(self) -> tuple[str, ...]:
         return ("reward",)
 
