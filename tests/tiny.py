@@ -44,13 +44,15 @@ def make_batch(sources, targets, source_length=None, target_length=None):
     source = Stream(padded(sources, source_length or max(map(len, sources))), jnp.array([len(row) for row in sources]))
     target = padded(targets, target_length or max(map(len, targets)))
     # Each token is also heard, as five frames. Their padding is not zero.
-    frames = np.random.default_rng(0).normal(size=(64, 5, 3)).astype(np.float32)[source.values]
-    audio = Stream(jnp.asarray(frames.reshape(len(sources), -1, 3)), 5 * source.lengths)
+    frames = jnp.asarray(np.random.default_rng(0).normal(size=(64, 5, 3)).astype(np.float32))[source.values]
+    audio = Stream(frames.reshape(len(sources), -1, 3), 5 * source.lengths)
     # And mouthed, as two. The first one is also a picture.
-    mouths = np.random.default_rng(0).normal(size=(64, 2, 4, 8, 1)).astype(np.float32)[source.values]
-    lips = Stream(jnp.asarray(mouths.reshape(len(sources), -1, 4, 8, 1)), 2 * source.lengths)
-    pictures = np.random.default_rng(0).integers(256, size=(64, 1, 8, 8, 3), dtype=np.uint8)[source.values[:, 0]]
-    pixels = Stream(jnp.asarray(pictures), jnp.minimum(source.lengths, 1))
+    mouths = jnp.asarray(np.random.default_rng(0).normal(size=(64, 2, 4, 8, 1)).astype(np.float32))[source.values]
+    lips = Stream(mouths.reshape(len(sources), -1, 4, 8, 1), 2 * source.lengths)
+    pictures = jnp.asarray(np.random.default_rng(0).integers(256, size=(64, 1, 8, 8, 3), dtype=np.uint8))[
+        source.values[:, 0]
+    ]
+    pixels = Stream(pictures, jnp.minimum(source.lengths, 1))
     return Batch(
         {"text": source, "audio": audio, "lips": lips, "pixels": pixels},
         target,
