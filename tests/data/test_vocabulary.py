@@ -59,7 +59,7 @@ def test_bad_vocabularies_are_refused(tmp_path):
     (tmp_path / "bad.model").write_bytes(b"not a model")
     for choice, message in (
         (str(tmp_path / "bad.model"), "not a SentencePiece"),
-        ("bpee", "neither"),
+        ("bpee", "is not a file"),
         ("bpe", "too small"),
     ):
         with pytest.raises(UserError, match=message):
