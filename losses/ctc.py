@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from jaxtyping import Array, Int, Key
 
-from seqlab.contracts.batch import PAD, Batch, Stream
+from seqlab.contracts.batch import Batch
 from seqlab.contracts.loss import LossContext, LossState, Mean, Surrogate, SurrogateLoss
 from seqlab.contracts.model import Model
 from seqlab.losses.configs import CTCConfig
@@ -21,7 +21,7 @@ class CTC(SurrogateLoss):
         self, model: Model, state: LossState, batch: Batch, keys: Key[Array, " B"], step: Int[Array, ""], drawn: None
     ) -> Surrogate:
         """A target with too few frames adds nothing, and is counted as `too_short`."""
-        frames, gold = model.ctc_frames(encode(model, batch, keys)), Stream(batch.target, (batch.target != PAD).sum(1))
+        frames, gold = model.ctc_frames(encode(model, batch, keys)), batch.gold
         assert frames is not None
         total = Mean.of(ctc_loss(frames, gold), batch.real).total
         loss = Mean(total, gold.lengths.sum().astype(total.dtype))

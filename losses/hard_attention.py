@@ -43,7 +43,7 @@ class HardAttention(SurrogateLoss):
         self, model: Model, state: LossState, batch: Batch, keys: Key[Array, " B"], step: Int[Array, ""], drawn: Array
     ) -> Surrogate:
         real, smoothing = batch.target != PAD, self.config.label_smoothing
-        source = {**batch.source, GLANCES: Stream(drawn, real.sum(axis=1))}
+        source = {**batch.source, GLANCES: Stream(drawn, batch.gold.lengths)}
         prediction = predict(model, batch._replace(source=source), batch.target[:, None], keys)
         total, weight, statistics = cross_entropy(prediction, batch, smoothing)
         costs = jax.lax.stop_gradient(smoothed_nll(prediction.scores[:, 0], batch.target, smoothing))

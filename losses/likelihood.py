@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from seqlab.contracts.batch import GOLD, PAD, Batch, Stream
+from seqlab.contracts.batch import GOLD, PAD, Batch
 from seqlab.contracts.keys import branch
 from seqlab.contracts.loss import Mean, Surrogate
 from seqlab.contracts.model import Memory, Model, Prediction
@@ -14,7 +14,7 @@ from seqlab.decoding.sampling import pick
 
 
 def encode(model: Model, batch: Batch, keys: Key[Array, " B"] | None) -> Memory:
-    source = {**batch.source, GOLD: Stream(batch.target, (batch.target != PAD).sum(axis=-1))}
+    source = {**batch.source, GOLD: batch.gold}
     return model.encode(source, None if keys is None else branch(keys, "encoder dropout", 1)[:, 0])
 
 

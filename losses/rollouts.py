@@ -42,7 +42,7 @@ def continue_gold(
     """The target's first `gold_steps` tokens, and then what `choose` decides."""
     gold = padded_to(batch.target[:, None], stepper.length)
     # A target that ends within the prefix needs no step at all.
-    all_gold = (batch.target != PAD).sum(axis=-1) <= gold_steps
+    all_gold = batch.gold.lengths <= gold_steps
     choose = guided(choose, gold, jnp.arange(stepper.length) < gold_steps)
     return jnp.where(all_gold[:, None, None], gold, rollout(stepper, choose, jnp.where(all_gold, 0, limits)).tokens)
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar
 from seqlab.config import published
 from seqlab.config.options import Settings, option
 from seqlab.config.schema import DataConfig, Presets
-from seqlab.contracts.task import Example, Task
+from seqlab.contracts.task import TEXT_SOURCE_FLAGS, Example, Task
 from seqlab.data import manifest
 from seqlab.data.manifest import Entry
 from seqlab.data.text import clean
@@ -51,7 +51,7 @@ class Captioning(Task):
             "paper": {"data.encoder": "hf:microsoft/resnet-50", "data.side": 448, "data.vocab_size": 10_000},
         }
     }
-    unused = ("data.source", "data.target", "data.source_vocab", "data.prefix")
+    unused = TEXT_SOURCE_FLAGS
 
     def read(self, config: CaptioningConfig, split: str) -> list[Example]:
         if config.path.startswith("tfds:"):

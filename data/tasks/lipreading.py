@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 from seqlab.config.options import Settings, option
 from seqlab.config.schema import DataConfig, Presets
-from seqlab.contracts.task import Example, Task
+from seqlab.contracts.task import TEXT_SOURCE_FLAGS, Example, Task
 from seqlab.data import manifest
 from seqlab.data.grid import read_grid
 from seqlab.errors import UserError
@@ -60,7 +60,7 @@ class LipReading(Task):
         "lipnet": {"paper": {"data.width": 100, "data.height": 50, "data.colour": True, "data.mirror": True}},
         "wlas": {"paper": {"data.width": 120, "data.height": 120, "data.mirror": True, "data.noise_from": 300_000}},
     }
-    unused = ("data.source", "data.target", "data.source_vocab", "data.prefix")
+    unused = TEXT_SOURCE_FLAGS
 
     def read(self, config: LipReadingConfig, split: str) -> list[Example]:
         if found := manifest.find(config.path):

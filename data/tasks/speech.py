@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from seqlab.config.options import Settings, option
 from seqlab.config.schema import DataConfig, Presets
-from seqlab.contracts.task import Example, Task
+from seqlab.contracts.task import TEXT_SOURCE_FLAGS, Example, Task
 from seqlab.data.manifest import select
 from seqlab.data.speech_corpora import read_entries
 from seqlab.data.tfds_media import read_speech
@@ -56,7 +56,7 @@ class Speech(Task):
             "paper": {"model.encoder_layers": 12, "model.norm": "pre", "model.ctc_weight": 0.4, "data.mels": 80},
         }
     }
-    unused = ("data.source", "data.target", "data.source_vocab", "data.prefix")
+    unused = TEXT_SOURCE_FLAGS
 
     def read(self, config: SpeechConfig, split: str) -> list[Example]:
         if config.path.startswith("tfds:"):

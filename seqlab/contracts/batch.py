@@ -38,3 +38,8 @@ class Batch(NamedTuple):
     @property
     def real(self) -> Bool[Array, " B"]:
         return self.target[:, 0] != PAD
+
+    @property
+    def gold(self) -> Stream:
+        """The target with its lengths."""
+        return Stream(self.target, (self.target != PAD).sum(axis=-1))

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from seqlab.contracts.medium import Medium
 
 SPLITS = ("train", "valid", "test")
+TEXT_SOURCE_FLAGS = ("data.source", "data.target", "data.source_vocab", "data.prefix")  # unused by media tasks
 
 
 class Example(NamedTuple):
