@@ -1,5 +1,6 @@
 """Times transformers' Marian model and CTranslate2. Prints one JSON object."""
 
+import collections
 import json
 import sys
 import tempfile
@@ -12,7 +13,7 @@ import torch
 from ctranslate2.converters.transformers import MarianMTLoader
 from transformers import MarianConfig, MarianMTModel
 
-from benchmarks.workloads import BEAM_SIZE, SHAPES, Shape, measure
+from benchmarks.workloads import BEAM_SIZE, CLIPS, SAMPLES, SHAPES, WAVENET, Shape, measure
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
@@ -110,6 +111,43 @@ def translate(shape: Shape) -> Call:
     return lambda: translator.translate_batch(sources, beam_size=BEAM_SIZE, **lengths)
 
 
+def wavenet() -> Call:
+    """A cached loop in eager PyTorch, with the same layers and the same single product for the skip connections."""
+    width, skip = WAVENET["width"], WAVENET["skip"]
+    dilations = [2**layer for layer in range(WAVENET["layers"])] * WAVENET["stacks"]
+    with torch.device(DEVICE):
+        linear, embed = torch.nn.Linear, torch.nn.Embedding(256, width)
+        first, layers = (
+            linear(2 * width, width),
+            [(linear(2 * width, 2 * width), linear(width, width)) for _ in dilations],
+        )
+        relu = torch.nn.ReLU()
+        head = torch.nn.Sequential(
+            linear(len(dilations) * width, skip), relu, linear(skip, skip), relu, linear(skip, 256)
+        )
+
+    @torch.inference_mode()
+    def call() -> Any:
+        blank = torch.zeros(CLIPS, width, device=DEVICE)
+        queues = [collections.deque([blank] * dilation) for dilation in (1, *dilations)]
+        drawn = [torch.full((CLIPS,), 128, device=DEVICE)]
+
+        def taps(queue: Any, x: Any) -> Any:
+            queue.append(x)
+            return torch.cat([queue.popleft(), x], dim=1)
+
+        for _ in range(SAMPLES):
+            x, skips = first(taps(queues[0], embed(drawn[-1]))), []
+            for queue, (convolution, residual) in zip(queues[1:], layers, strict=True):
+                content, opening = convolution(taps(queue, x)).chunk(2, dim=1)
+                skips.append(content.tanh() * opening.sigmoid())
+                x = x + residual(skips[-1])
+            drawn.append(torch.multinomial(head(torch.cat(skips, dim=1)).softmax(dim=1), 1)[:, 0])
+        return torch.stack(drawn[1:], dim=1).cpu()
+
+    return call
+
+
 def _lengths(shape: Shape) -> dict[str, int]:
     return {"min_new_tokens": shape.length, "max_new_tokens": shape.length}
 
@@ -121,6 +159,7 @@ def main(scale: str, repeats: str, *names: str) -> None:
         "reinforce": {"transformers": lambda: reinforce(shape)},
         "beam": {"transformers": lambda: generate(shape), "CTranslate2": lambda: translate(shape)},
         "beam_one": {"transformers": lambda: generate(one), "CTranslate2": lambda: translate(one)},
+        "wavenet": {"PyTorch, cached": wavenet},
     }
     results = {name: {peer: measure(build(), int(repeats)) for peer, build in builders[name].items()} for name in names}
     print(json.dumps(results))

@@ -8,13 +8,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.workloads import BEAM_SIZE, SHAPES, Shape, measure
+from benchmarks import samplers
+from benchmarks.workloads import BEAM_SIZE, CLIPS, SAMPLES, SHAPES, WAVENET, Shape, measure
 from seqlab.config.resolve import resolve
 from seqlab.config.schema import Config, Vocabularies
 from seqlab.contracts.batch import Batch, Stream
 from seqlab.contracts.loss import LossContext
 from seqlab.contracts.model import Model
 from seqlab.contracts.reward import RewardContext
+from seqlab.contracts.signal import Signal
+from seqlab.decoding import density
 from seqlab.decoding.search import Member, Plan, search
 from seqlab.metrics.rewards.create import create_reward
 from seqlab.training import devices
@@ -58,12 +61,19 @@ def beam(shape: Shape) -> Callable[[], Any]:
     return lambda: jax.device_get(search([Member(model)], batch.source, limits, batch.ids, 0, plan))
 
 
+def wavenet() -> Callable[[], Any]:
+    flags = {"task": "audio", **{f"model.{name}": value for name, value in WAVENET.items()}}
+    given = samplers.arguments(flags, Signal(()), SAMPLES, CLIPS)
+    return lambda: density.sample(*given)
+
+
 def workloads(shape: Shape) -> dict[str, Callable[[], Callable[[], Any]]]:
     return {
         "xent": lambda: update(shape, {}),
         "reinforce": lambda: update(shape, {"loss": "reinforce", **_ONE_SAMPLE}),
         "beam": lambda: beam(shape),
         "beam_one": lambda: beam(shape._replace(pairs=1)),
+        "wavenet": wavenet,
     }
 
 

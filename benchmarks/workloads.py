@@ -8,11 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 BEAM_SIZE = 5
+# 30 layers draw 400 samples of 16 clips.
+WAVENET = {"stacks": 3, "layers": 10, "width": 64, "skip": 256}
+CLIPS, SAMPLES = 16, 400
 TITLES = {
     "xent": "Cross-entropy update",
     "reinforce": "REINFORCE update",
     "beam": "Beam 5, a batch",
     "beam_one": "Beam 5, one sentence",
+    "wavenet": "WaveNet sampling",
 }
 
 

@@ -4,7 +4,8 @@ import contextlib
 import functools
 import json
 import math
-from collections.abc import Iterator, Mapping
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
@@ -22,6 +23,7 @@ FRAMES_PER_SECOND = 100
 _FRAMES_PER_POSITION = 8  # about the length of a spoken character
 MOST_SECONDS = MOST_TOKENS * _FRAMES_PER_POSITION / FRAMES_PER_SECOND
 _WINDOW_SECONDS = 0.025
+_WIDEBAND = 16_000
 # Resamplers and codecs disagree near the Nyquist frequency and in near silence, so neither is looked at.
 _BANDWIDTH, _DYNAMIC_RANGE = 0.9, 1e-7
 
@@ -77,6 +79,15 @@ def _mel_filters(rate: int, size: int, mels: int) -> np.ndarray:
     edges = np.linspace(low, high, mels + 2)
     distances = np.abs(mel(np.fft.rfftfreq(size, 1 / rate))[:, None] - edges[1:-1]) / (edges[1] - edges[0])
     return np.maximum(0, 1 - distances).astype(np.float32)
+
+
+def usual_rate(paths: Sequence[Path]) -> int:
+    """That of most clips, up to 16 kHz. Bands that are empty in training would be noise to a model later."""
+    rates = []
+    for path in paths[:: len(paths) // 100 + 1]:
+        with open_sound(path) as file:
+            rates.append(file.samplerate)
+    return min(statistics.median_low(rates), _WIDEBAND)
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 import functools
 import hashlib
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,6 +13,19 @@ from seqlab.data.codec import Codec
 
 # A further bucket costs a compilation, so it must save this share of all padded tokens.
 _WORTHWHILE_SAVING = 0.01
+
+
+class Items(Protocol):
+    """What batches are made of."""
+
+    lengths: np.ndarray  # [items, 2]: of the source and the target
+    kept: np.ndarray
+
+    def batch(self, items: np.ndarray, source_length: int, target_length: int, /) -> Any:
+        """-1 in `items` makes an empty row."""
+
+    def vary(self, batch: Any, step: int, random: np.random.Generator) -> None:
+        """Changes a training batch in place."""
 
 
 class Corpus:
@@ -34,7 +47,6 @@ class Corpus:
         self.kept = np.flatnonzero(~self.empty & ~self.too_long)
 
     def batch(self, pairs: np.ndarray, source_length: int, target_length: int) -> Batch:
-        """-1 in `pairs` makes an empty row."""
         examples = np.where(pairs >= 0, self._example[pairs], -1)
         present = (self._slots < self._counts[examples, None]) & (pairs >= 0)[:, None]
         references = np.where(present, self._first[examples, None] + self._slots, -1)
@@ -45,6 +57,9 @@ class Corpus:
             np.maximum(pairs, 0).astype(np.int32),
         )
         return Batch(*arrays)
+
+    def vary(self, batch: Batch, step: int, random: np.random.Generator) -> None:
+        self.codec.source.augment(batch, self.codec.target, step, random)
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.codec.source.fingerprint(self.sources))
@@ -65,7 +80,7 @@ class Bucket(NamedTuple):
 class Batches:
     """Every kept pair once an epoch. `row_multiple` only appends empty rows, so it never changes the order."""
 
-    def __init__(self, corpus: Corpus, batch_tokens: int, most_buckets: int, seed: int, row_multiple: int = 1) -> None:
+    def __init__(self, corpus: Items, batch_tokens: int, most_buckets: int, seed: int, row_multiple: int = 1) -> None:
         self._corpus, self._seed, self._row_multiple = corpus, seed, row_multiple
         self.buckets = []
         for members in partition(corpus.lengths[corpus.kept], most_buckets):
@@ -76,18 +91,22 @@ class Batches:
         self.per_epoch = sum(bucket.batches for bucket in self.buckets)
         self._epoch = functools.lru_cache(maxsize=1)(self._plan_epoch)
 
-    def __getitem__(self, step: int) -> Batch:
+    def __getitem__(self, step: int) -> Any:
         epoch, index = divmod(step, self.per_epoch)
         batch, random = self._batch(*self._epoch(epoch)[index]), np.random.default_rng([self._seed, epoch, index + 1])
-        self._corpus.codec.source.augment(batch, self._corpus.codec.target, step, random)
+        self._corpus.vary(batch, step, random)
         return batch
+
+    def unvaried(self) -> Iterator[Any]:
+        """One epoch, as the data is."""
+        return (self._batch(*planned) for planned in self._epoch(0))
 
     def alike(self, count: int) -> list[Batch]:
         """Independent random batches of the commonest shape."""
         bucket, random = max(self.buckets, key=lambda bucket: bucket.batches), np.random.default_rng(self._seed)
         return [self._batch(bucket, random.choice(bucket.pairs, bucket.rows, replace=False)) for _ in range(count)]
 
-    def _batch(self, bucket: Bucket, pairs: np.ndarray) -> Batch:
+    def _batch(self, bucket: Bucket, pairs: np.ndarray) -> Any:
         rows = -(-bucket.rows // self._row_multiple) * self._row_multiple
         return self._corpus.batch(np.pad(pairs, (0, rows - len(pairs)), constant_values=-1), *bucket.lengths)
 

@@ -2,6 +2,7 @@
 
 import csv
 import hashlib
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -19,7 +20,7 @@ NAMES = ("manifest.tsv", "manifest.csv")
 _COLUMNS = ("path", "text", "split")
 _HELD_OUT, _MOST_HELD_OUT = 0.05, 2000
 _ENOUGH_GROUPS = 20  # for whole groups to be held out
-_SPLITS = {alias: split for split, aliases in SPLIT_NAMES.items() for alias in aliases}
+SPLIT_OF = {alias: split for split, aliases in SPLIT_NAMES.items() for alias in aliases}
 
 
 class Entry(NamedTuple):
@@ -41,8 +42,9 @@ def find(given: str | Path) -> Path | None:
     return next(iter(found), None)
 
 
-def read_manifest(path: Path) -> list[Entry]:
-    (_, names), *rows = _rows(path)
+def read_manifest(path: Path, needed: tuple[str, ...] = _COLUMNS) -> list[Entry]:
+    """Where `needed` allows it, a row with no split is for training, and its text may be named class or label."""
+    (_, names), *rows = _rows(path, needed)
     header, entries = [name.strip().lower() for name in names], []
     splits: dict[str, str] = {}
     for name in {name for name in _COLUMNS if header.count(name) > 1}:
@@ -50,24 +52,26 @@ def read_manifest(path: Path) -> list[Entry]:
     for number, cells in rows:
         if not _fits(cells, header):
             raise UserError(f"{path}, line {number}: {len(cells)} columns, where the header has {len(header)}.")
-        row = dict(zip(header, map(str.strip, cells), strict=False))
-        split = _SPLITS.get(row["split"].lower(), row["split"])
+        row = {"split": "train", **dict(zip(header, map(str.strip, cells), strict=False))}
+        split = SPLIT_OF.get(row["split"].lower(), row["split"])
         if not row["path"] or not split:
             raise UserError(f"{path}, line {number}: the {'split' if row['path'] else 'path'} is blank.")
         if splits.setdefault(row["path"], split) != split:
             raise UserError(f"{path}, line {number}: {row['path']} is in both {splits[row['path']]} and {split}.")
         group = row.get("speaker") or str(Path(row["path"]).parent)
-        entries.append(Entry(locate(path.parent, row["path"]), clean(row["text"]), split, group))
+        text = next((row[name] for name in ("text", "class", "label") if name in row), "")
+        entries.append(Entry(locate(path.parent, row["path"]), clean(text), split, group))
     return entries
 
 
-def _rows(path: Path) -> list[tuple[int, list[str]]]:
+def _rows(path: Path, needed: tuple[str, ...]) -> list[tuple[int, list[str]]]:
     """The header and what follows it, with line numbers and without the empty rows."""
     lines = list(stream_lines(path, lambda line: line.removeprefix("\ufeff").rstrip("\r\n").replace("\r", " ")))
     named = ({cell.strip(' "') for cell in re.split("[\t,;]", line.lower())} for line in lines)
-    start = next((index for index, names in enumerate(named) if names.issuperset(_COLUMNS)), None)
+    start = next((index for index, names in enumerate(named) if names.issuperset(needed)), None)
     if start is None:
-        raise UserError(f"{path} needs a header row that names the columns path, text and split.")
+        listed = f"columns {', '.join(needed[:-1])} and {needed[-1]}" if needed[1:] else f"column {needed[0]}"
+        raise UserError(f"{path} needs a header row that names the {listed}.")
     delimiter = max("\t,;", key=lines[start].count)
     # Most programs write tabs with no quoting, so a text may start with a quote that never closes.
     rows = [(n, line.split("\t")) for n, line in enumerate(lines[start:], start + 1) if line.strip()]
@@ -105,8 +109,7 @@ def select(entries: Sequence[Entry], split: str) -> list[Example]:
     if split != "test" and not any(entry.split == "valid" for entry in entries):
         entries = hold_out(entries, "valid")
     if split == "train":
-        for name, count in Counter(entry.split for entry in entries if entry.split not in SPLIT_NAMES).items():
-            say(f"Left out {count:,} rows whose split is {name!r}, not train, valid or test.")
+        report_other_splits(entries)
     texts: dict[Path, list[str]] = {}
     for entry in entries:
         if entry.split == split:
@@ -114,19 +117,29 @@ def select(entries: Sequence[Entry], split: str) -> list[Example]:
     return [Example(str(path), tuple(several)) for path, several in texts.items()]
 
 
-def hold_out(entries: Sequence[Entry], split: str) -> list[Entry]:
+def report_other_splits(entries: Sequence[Entry]) -> None:
+    for name, count in Counter(entry.split for entry in entries if entry.split not in SPLIT_NAMES).items():
+        say(f"Left out {count:,} rows whose split is {name!r}, not train, valid or test.")
+
+
+def held_out_size(train: int) -> int:
+    return min(math.ceil(_HELD_OUT * train), _MOST_HELD_OUT)
+
+
+def hold_out(entries: Sequence[Entry], split: str, whole_groups: bool = True) -> list[Entry]:
     """Moves about 5% of train to `split`, by a hash of names: whole groups if there are enough, or else files."""
     train = [entry for entry in entries if entry.split == "train"]
     groups = len({entry.group for entry in train})
     # Where each folder holds one word, say, holding a folder out would hide that word from training.
     by_group = groups >= _ENOUGH_GROUPS and len({(entry.group, entry.text) for entry in train}) >= 2 * groups
+    by_group &= whole_groups
 
     def unit(entry: Entry) -> str:
         return entry.group if by_group else f"{entry.group}/{unicodedata.normalize('NFC', entry.path.name)}"
 
     sizes, moved, count = Counter(map(unit, train)), set(), 0
     for name in sorted(sizes, key=lambda name: hashlib.sha256(f"{split} {name}".encode()).digest()):
-        if count >= min(_HELD_OUT * len(train), _MOST_HELD_OUT):
+        if count >= held_out_size(len(train)):
             break
         moved.add(name)
         count += sizes[name]

@@ -21,11 +21,16 @@ class Ragged:
             lengths.append(len(sequence))
         return cls(np.asarray(tokens, np.int32), np.asarray(lengths, np.int32))
 
-    def padded(self, rows: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
-        """The tokens [*rows.shape, length, ...] and lengths of `rows`, where -1 stands for an empty row."""
-        lengths = np.where(rows >= 0, self.lengths[rows], 0)
+    @classmethod
+    def even(cls, sequences: np.ndarray) -> "Ragged":
+        """From an array [sequences, length, ...]."""
+        return cls(sequences.reshape(-1, *sequences.shape[2:]), np.full(len(sequences), sequences.shape[1], np.int32))
+
+    def padded(self, rows: np.ndarray, length: int, skip: np.ndarray | int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """The tokens [*rows.shape, length, ...] and lengths of `rows` after their first `skip`. -1 is an empty row."""
+        lengths = np.where(rows >= 0, self.lengths[rows] - skip, 0)
         positions = np.arange(length)
-        tokens = self.tokens.take(self._starts[rows][..., None] + positions, axis=0, mode="clip")
+        tokens = self.tokens.take((self._starts[rows] + skip)[..., None] + positions, axis=0, mode="clip")
         tokens[positions >= lengths[..., None]] = PAD
         return np.asarray(tokens), lengths
 

@@ -30,7 +30,7 @@ Box = tuple[int, ...]  # left, top, width and height; or empty for the whole fra
 
 
 @contextlib.contextmanager
-def _open(path: Path) -> Iterator[Any]:
+def open_video(path: Path) -> Iterator[Any]:
     # From a file object and with no protocol allowed, so that a playlist cannot make FFmpeg open anything else.
     try:
         with path.open("rb") as raw, av.open(raw, options={"protocol_whitelist": "none"}) as container:
@@ -39,12 +39,16 @@ def _open(path: Path) -> Iterator[Any]:
         raise UserError(f"Cannot read {path} as a video: {error.strerror}.") from None
 
 
+def video_stream(container: Any, path: Path) -> Any:
+    if not container.streams.video:
+        raise UserError(f"{path} has no pictures in it.")
+    return container.streams.video[0]
+
+
 def read_pictures(path: Path, box: Box) -> Iterator[Image.Image]:
     """Upright and cropped. Frames are dropped or repeated to make 25 a second."""
-    with _open(path) as container:
-        if not container.streams.video:
-            raise UserError(f"{path} has no pictures in it.")
-        interval, count, start = 1 / float(container.streams.video[0].guessed_rate or PICTURES_PER_SECOND), 0, None
+    with open_video(path) as container:
+        interval, count, start = 1 / float(video_stream(container, path).guessed_rate or PICTURES_PER_SECOND), 0, None
         for index, frame in enumerate(container.decode(video=0)):
             time = index * interval if frame.time is None else frame.time
             start = time if start is None else start
@@ -69,7 +73,7 @@ def _cropped(picture: Image.Image, box: Box, path: Path) -> Image.Image:
 def read_soundtrack(path: Path) -> np.ndarray:
     """Mono samples; none if the clip is silent."""
     resampler, parts, count = av.AudioResampler("flt", "mono", _SAMPLE_RATE), [np.zeros(0, np.float32)], 0
-    with _open(path) as container:
+    with open_video(path) as container:
         for frame in container.decode(audio=0) if container.streams.audio else ():
             parts += [part.to_ndarray()[0] for part in resampler.resample(frame)]
             count += frame.samples / frame.sample_rate

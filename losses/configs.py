@@ -259,3 +259,14 @@ class CTCConfig(LossConfig):
     def check(self, config: Config) -> None:
         if config.decode.method == "npad":
             raise UserError("--decode.method=npad adds noise to a decoder, and a CTC model has none.")
+
+
+@dataclass(frozen=True)
+class LikelihoodConfig(LossConfig):
+    accepts: ClassVar[tuple[str, ...]] = ("density",)
+    estimator: ClassVar[str] = "seqlab.losses.density:SignalLikelihood"
+
+    def check(self, config: Config) -> None:
+        if config.decode.method != "sample":
+            method = config.decode.method
+            raise UserError(f"--loss=likelihood is for pictures, sound and video, and --decode.method={method} is not.")

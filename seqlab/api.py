@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from seqlab.config import saved
 from seqlab.config.commands import CompareArguments, DiagnoseArguments, LoadArguments, TrainArguments
@@ -14,14 +14,11 @@ from seqlab.config.schema import Choices, ScoreConfig
 from seqlab.data.text import clean
 from seqlab.errors import UserError, did_you_mean
 
-if TYPE_CHECKING:
-    from seqlab.run import Run
-
 # What may change when a trained run is used. The components are here so that a plug-in can be vouched for.
 CLIP_FLAGS = ("data.crop", "data.streams", "data.snr")
 RUN_FLAGS = (
     *("task", "model", "loss", "metric", "seed", "decode.", "score."),
-    *("data.path", "data.source", "data.target", *CLIP_FLAGS),
+    *("data.path", "data.source", "data.target", "data.test_clips", *CLIP_FLAGS),
 )
 
 
@@ -42,23 +39,28 @@ def train(config: Settings) -> dict[str, Any]:
     return session.train(resolved, workdir, arguments.devices)
 
 
-def load(workdir: str | Path, config: Settings | None = None) -> Run:
-    """Loads a run. `config` may hold "checkpoint", "ensemble" and "lm", and change the data, decoding and scoring."""
+def load(workdir: str | Path, config: Settings | None = None) -> Any:
+    """A `TextRun` or a `SignalRun`.
+
+    `config` may hold "checkpoint", "ensemble" and "lm", and change the data, decoding and scoring.
+    """
     arguments, given = take(LoadArguments, config or {})
     for name in given:
         if not matches(name, RUN_FLAGS):
             raise UserError(f"--{name} has no effect on a trained run.")
 
-    from seqlab.run import Run
+    from seqlab.runs import open_run
 
-    def helper(name: str, checkpoint: str, shared: tuple[str, ...]) -> Run:
+    def helper(name: str, checkpoint: str, shared: tuple[str, ...]) -> Any:
         # It needs from the flags the user's word for a plug-in that it names too, and how the input is read.
         folder = Path(name).expanduser()
-        return Run(folder, checkpoint, vouched(given, folder) | {flag: given[flag] for flag in given.keys() & shared})
+        return open_run(folder, checkpoint, vouched(given, folder) | {f: given[f] for f in given.keys() & shared})
 
     partners = [helper(name, arguments.checkpoint, CLIP_FLAGS) for name in arguments.ensemble]
     lm = helper(arguments.lm, "best", ()) if arguments.lm else None
-    return Run(Path(workdir).expanduser(), arguments.checkpoint, given, partners, lm)
+    run = open_run(Path(workdir).expanduser(), arguments.checkpoint, given)
+    run.join(partners, lm)
+    return run
 
 
 def diagnose(workdir: str | Path, config: Settings | None = None) -> dict[str, Any]:
@@ -79,9 +81,9 @@ def compare(workdirs: Sequence[str | Path], config: Settings | None = None) -> l
         raise UserError("compare needs two or more runs, the baseline first.")
     runs = [load(workdir, {**given, "checkpoint": arguments.checkpoint}) for workdir in workdirs]
 
-    from seqlab import run
+    from seqlab.runs import compare as compare_runs
 
-    return run.compare(runs, arguments.split)
+    return compare_runs(runs, arguments.split)
 
 
 def score(

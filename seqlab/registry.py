@@ -14,6 +14,9 @@ TASKS = {
     "speech": "seqlab.data.tasks.speech:Speech",
     "captioning": "seqlab.data.tasks.captioning:Captioning",
     "lipreading": "seqlab.data.tasks.lipreading:LipReading",
+    "images": "seqlab.data.tasks.images:Images",
+    "audio": "seqlab.data.tasks.audio:Audio",
+    "video": "seqlab.data.tasks.video:Video",
 }
 MODELS = {
     "lstm": "seqlab.models.configs:LSTMConfig",
@@ -27,6 +30,10 @@ MODELS = {
     "show_attend_tell": "seqlab.models.configs:ShowAttendTellConfig",
     "wlas": "seqlab.models.configs:WLASConfig",
     "lipnet": "seqlab.models.configs:LipNetConfig",
+    "pixelrnn": "seqlab.models.configs:PixelRNNConfig",
+    "pixelcnn": "seqlab.models.configs:PixelCNNConfig",
+    "wavenet": "seqlab.models.configs:WaveNetConfig",
+    "vpn": "seqlab.models.configs:VPNConfig",
 }
 LOSSES = {
     "xent": "seqlab.losses.configs:XentConfig",
@@ -41,6 +48,7 @@ LOSSES = {
     "trainable_greedy": "seqlab.losses.configs:TrainableGreedyConfig",
     "hard_attention": "seqlab.losses.configs:HardAttentionConfig",
     "ctc": "seqlab.losses.configs:CTCConfig",
+    "likelihood": "seqlab.losses.configs:LikelihoodConfig",
 }
 REWARDS = {
     "bleu": "seqlab.metrics.rewards.bleu:bleu_reward",
@@ -74,6 +82,10 @@ METRICS = {
     "bracket_f1": "seqlab.metrics.brackets:BracketF1",
     "perplexity": "seqlab.metrics.likelihood:Perplexity",
     "bpc": "seqlab.metrics.likelihood:BitsPerCharacter",
+    "nats": "seqlab.metrics.densities:NatsPerExample",
+    "bits_per_dim": "seqlab.metrics.densities:BitsPerValue",
+    "bits_per_sample": "seqlab.metrics.densities:BitsPerValue",
+    "nats_per_frame": "seqlab.metrics.densities:NatsPerFrame",
 }
 CONSTRAINTS = {
     "permutation": "seqlab.decoding.constraints:Permutation",
@@ -81,6 +93,9 @@ CONSTRAINTS = {
     "continuation": "seqlab.decoding.constraints:Continuation",
     "tree": "seqlab.decoding.constraints:WellFormedTree",
 }
+# For each `Task.output`: how its data is prepared for training, and what `seqlab.load` returns.
+PROBLEMS = {"text": "seqlab.training.text:TextProblem", "signal": "seqlab.training.signals:SignalProblem"}
+RUNS = {"text": "seqlab.runs.text:TextRun", "signal": "seqlab.runs.signals:SignalRun"}
 PUBLISHED = {"t5": "t5"}  # from a published model_type to the model that takes its weights
 TABLES: dict[str, str] = {}
 

@@ -1,4 +1,4 @@
-"""Writes video files for tests."""
+"""Writes video and idx files for tests."""
 
 import av
 import numpy as np
@@ -20,3 +20,8 @@ def save_clip(path, pictures, sound=None, fps=25, rotation=0):
             container.mux(video.encode(av.VideoFrame.from_ndarray(picture.astype(np.uint8), "gray")))
         container.mux(video.encode())
     return path
+
+
+def save_idx(path, array, pack=bytes):
+    header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+    path.write_bytes(pack(header + array.astype(np.uint8).tobytes()))

@@ -19,7 +19,7 @@ from seqlab.contracts.model import Model
 from seqlab.decoding.stepper import Prediction, Stepper
 
 V, T = 4, 3
-MODELS = [name for name in registry.MODELS if registry.find("model", name).defaults.get("loss") != "ctc"]  # stepwise
+MODELS = [name for name in registry.MODELS if "loss" not in registry.find("model", name).defaults]  # stepwise
 OUTPUTS = np.array(
     [[*words, EOS, PAD, PAD][:T] for count in range(T + 1) for words in itertools.product((2, 3), repeat=count)],
     np.int32,

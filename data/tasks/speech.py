@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,8 +18,6 @@ from seqlab.files import read_json
 
 if TYPE_CHECKING:
     from seqlab.contracts.medium import Medium
-
-_WIDEBAND = 16_000
 
 
 @dataclass(frozen=True)
@@ -64,14 +61,9 @@ class Speech(Task):
         return select(read_entries(config.path, split), split)
 
     def create_medium(self, config: SpeechConfig, examples: Sequence[Example]) -> Medium:
-        from seqlab.data.audio import LogMel, open_sound
+        from seqlab.data.audio import LogMel, usual_rate
 
-        # Bands that are empty in the training clips would be noise to the model in a user's.
-        rates = []
-        for example in examples[:: len(examples) // 100 + 1]:
-            with open_sound(Path(example.source)) as file:
-                rates.append(file.samplerate)
-        rate = config.sample_rate or min(statistics.median_low(rates), _WIDEBAND)
+        rate = config.sample_rate or usual_rate([Path(example.source) for example in examples])
         return LogMel(rate, config.mels, config.masks, config.stretch)
 
     def load_medium(self, config: SpeechConfig, folder: Path) -> Medium:

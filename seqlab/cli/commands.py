@@ -2,8 +2,8 @@
 
 import dataclasses
 import itertools
+import pkgutil
 import sys
-import zlib
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -28,13 +28,13 @@ from seqlab.contracts.task import Example
 from seqlab.data.parallel import read_examples
 from seqlab.data.text import decode_lines
 from seqlab.errors import UserError
-from seqlab.files import write_text
+from seqlab.files import write_bytes
 from seqlab.report.console import say
 from seqlab.report.diagnosis import print_diagnosis
 from seqlab.report.scores import print_comparison, print_n_best, print_scores
 
 if TYPE_CHECKING:
-    from seqlab.run import Run
+    from seqlab.runs.text import TextRun
 
 
 def train(call: Call) -> dict[str, Any]:
@@ -74,7 +74,7 @@ def decode(call: Call) -> dict[str, Any]:
         return _force(arguments, given)
     if arguments.references:
         return _n_best_table(arguments, given)
-    run = _load(arguments, given)
+    run = _load_decoder(arguments, given)
     lines, sources = itertools.tee(_inputs(run, _path(arguments.input)))
     # Someone typing wants each answer at once; a file is faster in batches.
     chunks = ([line] for line in lines) if arguments.input == "-" and sys.stdin.isatty() else [lines]
@@ -93,7 +93,7 @@ def _force(arguments: DecodeArguments, given: dict[str, Any]) -> dict[str, Any]:
     searching = {name for name in given if name.startswith("decode.")} - set(registry.BY_FLAG) - {"decode.batch_size"}
     for name in [*searching, *(name for name in ("references", "lm") if getattr(arguments, name))]:
         raise UserError(f"--{name} has no effect with --force.")
-    run = _load(arguments, given)
+    run = _load_decoder(arguments, given)
     pairs = _pairs(arguments, run, (arguments.force,))
     log_probs = run.log_probs([pair.source for pair in pairs], [pair.references[0] for pair in pairs])
     for number, pair in enumerate(pairs, 1):
@@ -103,7 +103,7 @@ def _force(arguments: DecodeArguments, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _n_best_table(arguments: DecodeArguments, given: dict[str, Any]) -> dict[str, Any]:
-    run = _load(arguments, given)
+    run = _load_decoder(arguments, given)
     pairs = _pairs(arguments, run, arguments.references)
     for number, (pair, outputs) in enumerate(zip(pairs, run.search(pair.source for pair in pairs), strict=True), 1):
         _draw(arguments, run, number, pair.source, outputs[0].text)
@@ -113,16 +113,23 @@ def _n_best_table(arguments: DecodeArguments, given: dict[str, Any]) -> dict[str
     return {"lines": len(pairs)}
 
 
-def _pairs(arguments: DecodeArguments, run: "Run", others: tuple[str, ...]) -> list[Example]:
-    return read_examples(_path(arguments.input), _paths(others), run.codec.task.records, partial(_inputs, run))
+def _load_decoder(arguments: DecodeArguments, given: dict[str, Any]) -> "TextRun":
+    run = _load(arguments, given)
+    if run.task.output != "text":
+        raise UserError(f"{run.workdir} writes no text. Use `seqlab sample`, with --input to start from a file.")
+    return run
 
 
-def _inputs(run: "Run", path: Path) -> Iterable[str]:
+def _pairs(arguments: DecodeArguments, run: "TextRun", others: tuple[str, ...]) -> list[Example]:
+    return read_examples(_path(arguments.input), _paths(others), run.task.records, partial(_inputs, run))
+
+
+def _inputs(run: "TextRun", path: Path) -> Iterable[str]:
     source = run.codec.source
     return decode_lines(sys.stdin.buffer, "stdin", source.clean) if str(path) == "-" else source.read(path)
 
 
-def _draw(arguments: DecodeArguments, run: "Run", number: int, line: str, output: str) -> None:
+def _draw(arguments: DecodeArguments, run: "TextRun", number: int, line: str, output: str) -> None:
     if arguments.attention and line:
         from seqlab.report.attention import save_attention
 
@@ -133,15 +140,20 @@ def sample(call: Call) -> dict[str, Any]:
     arguments, given = take(SampleArguments, call.given)
     _require(arguments, "workdir")
     run = api.load(arguments.workdir, {**given, "checkpoint": arguments.checkpoint, "decode.method": "sample"})
-    text = "".join(f"{line}\n" for line in run.sample(arguments.count))
-    if not arguments.output:
-        print(text, end="")
+    for name in call.given.keys() - {*given, *run.task.gallery_flags, "workdir", "checkpoint", "count", "output"}:
+        raise UserError(f"--{name} has no effect with --task={run.config.choices.task}.")
+    if "keep" in call.given and not arguments.input:
+        raise UserError("--keep has no effect without --input.")
+    files = pkgutil.resolve_name(run.task.gallery)(run, arguments)
+    if run.task.output == "text" and not arguments.output:
+        print(b"".join(files.values()).decode(), end="")
         return {"samples": arguments.count}
-    # As with hypotheses, the checksum keeps other samples from replacing these.
-    path = _path(arguments.output) / f"samples-step{run.step}-{zlib.crc32(text.encode()):08x}.txt"
-    write_text(path, text)
-    say(f"The samples are in {path}")
-    return {"samples": arguments.count, "files": [str(path)]}
+    folder = _path(arguments.output) if arguments.output else run.workdir / "samples"
+    paths = {folder / run.file_name(name, content): content for name, content in files.items()}
+    for path, content in paths.items():
+        write_bytes(path, content)
+    say(f"The samples are in {folder if len(paths) > 2 else ' and '.join(map(str, paths))}")
+    return {"samples": arguments.count, "files": list(map(str, paths))}
 
 
 def diagnose(call: Call) -> dict[str, Any]:
@@ -178,7 +190,7 @@ def list_components(call: Call) -> dict[str, Any]:
     return result
 
 
-def _load(arguments: Any, given: dict[str, Any]) -> "Run":
+def _load(arguments: Any, given: dict[str, Any]) -> Any:
     return api.load(arguments.workdir, given | {name: getattr(arguments, name) for name in options_of(LoadArguments)})
 
 
@@ -215,12 +227,12 @@ COMMANDS = {
         ("task", "model", "loss", "metric", "seed", "decode.", *api.CLIP_FLAGS),
     ),
     "sample": Command(
-        "Draw lines from a language model.",
+        "Draw lines, pictures, sounds or clips.",
         sample,
         SampleArguments,
         (
             *("task", "model", "loss", "seed", "decode.temperature", "decode.top_k", "decode.top_p"),
-            *("decode.min_length", "decode.max_length", "decode.batch_size", "decode.constraint"),
+            *("decode.min_length", "decode.max_length", "decode.batch_size", "decode.constraint", "data.path"),
         ),
     ),
     "score": Command("Score a file of hypotheses.", score, ScoreArguments, ("metric", "score.")),

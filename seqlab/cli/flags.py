@@ -11,7 +11,7 @@ from absl import flags
 from seqlab import registry
 from seqlab.config import saved
 from seqlab.config.options import Option, options_of, spell
-from seqlab.config.resolve import available, inherited, matches, unknown_flag
+from seqlab.config.resolve import available, component, inherited, matches, unknown_flag
 from seqlab.errors import UserError
 
 _HELP = ("--help", "--helpfull", "--helpshort", "-h")
@@ -52,7 +52,9 @@ def parse(name: str, command: Command, argv: list[str]) -> Call | None:
             _define(option, defaults.get(option.name, option.default), defined)
         if any(argument in _HELP for argument in argv):
             print(f"usage: seqlab {name} {command.positional}[--flag=value ...]\n\n{command.summary}\n")
-            print("\n".join(_describe(option, defined[option.name].default) for option in options.values()))
+            unused = component("task", defaults["task"]).unused if "task" in defaults else ()
+            shown = [option for option in options.values() if option.name not in unused]
+            print("\n".join(_describe(option, defined[option.name].default) for option in shown))
             return None
         positional = defined(["seqlab", *argv])[1:]
     except flags.UnrecognizedFlagError as error:

@@ -32,7 +32,7 @@ class CompareArguments(CheckpointArguments):
 @dataclass(frozen=True)
 class EvaluateArguments(CompareArguments, LoadArguments):
     workdir: str = option("", "The run's folder.")
-    input: str = option("", "A file of sources, to score in place of a split.")
+    input: str = option("", "A file of sources, or pictures, sounds or clips, to score in place of a split.")
     references: tuple[str, ...] = option((), "The files of references for --input.")
     output: str = option("", "Where to save the hypotheses, in place of the run's folder.")
 
@@ -49,8 +49,15 @@ class DecodeArguments(LoadArguments):
 @dataclass(frozen=True)
 class SampleArguments(CheckpointArguments):
     workdir: str = option("", "The run's folder.")
-    count: int = option(10, "How many to draw.", at_least=1)
-    output: str = option("", "A folder to save them in, in place of stdout.")
+    count: int = option(10, "How many to draw: in all, or for each class, embedding or input.", at_least=1)
+    output: str = option("", "A folder to save them in. By default text goes to stdout, and the rest into the run.")
+    input: str = option("", "A picture to complete, or a sound or a clip to continue; or a folder of them.")
+    keep: float = option(0.5, "The share of a picture's rows that its completions keep.", at_least=0, at_most=1)
+    pixel: tuple[str, ...] = option((), "ROW,COLUMN: also plot the softmax of this pixel, in the first picture.")
+    label: str = option("", "The class to draw, in place of each in turn.")
+    speaker: str = option("", "The speaker to draw, in place of each in turn.")
+    embeddings: str = option("", "A .npy file of vectors, for a model that is conditioned on them.")
+    seconds: float = option(0.0, "Of sound to draw; 0 for one second.", at_least=0, at_most=600)
 
 
 @dataclass(frozen=True)

@@ -113,8 +113,8 @@ def resolve(given: Settings, stored: Settings) -> Config:
         options[name].check_effect(values)
         if name in (*task.unused, *config.model.inputs[task.input]):
             raise UserError(f"--{name} has no effect with --task={values['task']}.")
-        for part in ("model", "loss"):
-            if name in getattr(config, part).unused():
+        for part, section in (("task", config.data), ("model", config.model), ("loss", config.loss)):
+            if name in section.unused():
                 raise UserError(f"--{name} has no effect with --{part}={values[part]} as it is set.")
     config.loss.check(config)
     return config

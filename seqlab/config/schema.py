@@ -13,6 +13,7 @@ from seqlab.config.options import Settings, option
 if TYPE_CHECKING:
     from seqlab.contracts.loss import Loss, LossContext
     from seqlab.contracts.model import Architecture
+    from seqlab.contracts.signal import Signal
     from seqlab.decoding.rules import Rule
 
 Presets = Mapping[str, Settings]  # by --size
@@ -54,6 +55,10 @@ class DataConfig:
     vocab_size: int = option(4000, "The most entries that a learned vocabulary may have.", at_least=8)
     max_length: int = option(256, "Training pairs with more tokens on a side are dropped.", at_least=2, at_most=1024)
     prefix: str = option("", "Text to put before every source, as T5 expects.")
+
+    def unused(self) -> tuple[str, ...]:
+        """Flags that have no effect under these settings, and are refused."""
+        return ()
 
 
 @dataclass(frozen=True)
@@ -167,7 +172,8 @@ class ModelConfig:
 
     dropout: float = option(0.1, "The share of activations dropped in training.", at_least=0, below=1)
 
-    def build(self, vocabularies: Vocabularies, dtype: Any) -> Architecture:
+    def build(self, vocabularies: Any, dtype: Any, /) -> Architecture:
+        """For the `Vocabularies` of a text task, or the `Signal` of any other."""
         raise NotImplementedError
 
     def unused(self) -> tuple[str, ...]:
@@ -225,7 +231,7 @@ class LossConfig:
     def check(self, config: Config) -> None:
         """Raises a `UserError` if the run's other settings make no sense with this loss."""
 
-    def build(self, context: LossContext) -> Loss:
+    def build(self, context: LossContext | Signal) -> Loss[Any]:
         return _loaded(self.estimator)(self, context)
 
     def decoding_rule(self) -> Rule:

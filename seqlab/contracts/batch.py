@@ -43,3 +43,8 @@ class Batch(NamedTuple):
     def gold(self) -> Stream:
         """The target with its lengths."""
         return Stream(self.target, (self.target != PAD).sum(axis=-1))
+
+    @property
+    def size(self) -> int:
+        """The tokens to predict."""
+        return int((self.target != PAD).sum())

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key, PyTree
+from typing_extensions import TypeVar
 
 from seqlab.contracts.batch import Batch
 from seqlab.contracts.constraint import Constraint
@@ -15,6 +16,7 @@ from seqlab.contracts.reward import Reward
 
 # Arrays that a loss learns or keeps, saved with the run. What is under "decoding" also goes to its decoding rule.
 LossState = dict[str, PyTree]
+Data = TypeVar("Data", default=Batch)  # the kind of batch that a loss reads
 
 
 class LossContext(NamedTuple):
@@ -48,10 +50,10 @@ class Estimate(NamedTuple):
     feedback: PyTree = None  # passed, divided by the weight, to `Loss.update`
 
 
-class Loss:
+class Loss(Generic[Data]):
     """An objective with its gradient estimator. Nothing here may call a collective or depend on a row's place."""
 
-    def init(self, model: Model, batch: Batch, key: Key[Array, ""]) -> LossState:
+    def init(self, model: Model, batch: Data, key: Key[Array, ""]) -> LossState:
         return {}
 
     def trains(self, path: str) -> bool:
@@ -59,7 +61,7 @@ class Loss:
         return True
 
     def estimate(
-        self, model: Model, state: LossState, batch: Batch, keys: Key[Array, " B"], step: Int[Array, ""]
+        self, model: Model, state: LossState, batch: Data, keys: Key[Array, " B"], step: Int[Array, ""]
     ) -> Estimate:
         """`step` counts the updates made so far. It is traced, so a schedule of it compiles nothing."""
         raise NotImplementedError
@@ -73,7 +75,7 @@ class Loss:
         return 1.0
 
     def exact_objective(
-        self, model: Model, state: LossState, batch: Batch, step: Int[Array, ""]
+        self, model: Model, state: LossState, batch: Data, step: Int[Array, ""]
     ) -> Float[Array, ""] | None:
         """The sum over examples whose gradient `Estimate.gradient` is meant to estimate, if there is one.
 
@@ -90,30 +92,30 @@ class Surrogate(NamedTuple):
     statistics: dict[str, Mean]
 
 
-class SurrogateLoss(Loss):
+class SurrogateLoss(Loss[Data]):
     """The usual estimator: sample or search with no gradient, then differentiate a rescoring of the result.
 
     Keeping the two apart lets a test hand `differentiate` every possible draw and sum the exact expectation.
     """
 
-    def draw(self, model: Model, state: LossState, batch: Batch, keys: Key[Array, " B"], step: Int[Array, ""]) -> Any:
+    def draw(self, model: Model, state: LossState, batch: Data, keys: Key[Array, " B"], step: Int[Array, ""]) -> Any:
         return None
 
     def surrogate(
-        self, model: Model, state: LossState, batch: Batch, keys: Key[Array, " B"], step: Int[Array, ""], drawn: Any
+        self, model: Model, state: LossState, batch: Data, keys: Key[Array, " B"], step: Int[Array, ""], drawn: Any
     ) -> Surrogate:
         """The gradient with respect to `state["learned"]`, if there is one, becomes the feedback."""
         raise NotImplementedError
 
     def estimate(
-        self, model: Model, state: LossState, batch: Batch, keys: Key[Array, " B"], step: Int[Array, ""]
+        self, model: Model, state: LossState, batch: Data, keys: Key[Array, " B"], step: Int[Array, ""]
     ) -> Estimate:
         return self.differentiate(
             model, state, batch, keys, step, self.draw(model.detached(), state, batch, keys, step)
         )
 
     def differentiate(
-        self, model: Model, state: LossState, batch: Batch, keys: Key[Array, " B"], step: Int[Array, ""], drawn: Any
+        self, model: Model, state: LossState, batch: Data, keys: Key[Array, " B"], step: Int[Array, ""], drawn: Any
     ) -> Estimate:
         def total(params: PyTree, learned: PyTree) -> tuple[Array, Surrogate]:
             result = self.surrogate(model.with_params(params), {**state, "learned": learned}, batch, keys, step, drawn)

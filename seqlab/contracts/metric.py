@@ -14,8 +14,9 @@ class Metric:
     """Splitting the score in two lets a significance test rescore thousands of resampled corpora."""
 
     higher_is_better: ClassVar[bool] = True
-    # What it is given of each example: the model's output, or the log-probability of the first reference.
-    reads: ClassVar[Literal["texts", "log_probs"]] = "texts"
+    # What it is given of each example: the model's output, the log-probability of the first reference, or the
+    # `Likelihood` of a signal.
+    reads: ClassVar[Literal["texts", "log_probs", "likelihoods"]] = "texts"
 
     def __init__(self, config: ScoreConfig) -> None:
         self.config = config

@@ -144,13 +144,13 @@ class Model:
         return self.with_params(jax.tree.map(lambda x: x.astype(self.dtype) if x.ndim > 1 else x, params))
 
     def encode(self, source: Source, keys: Key[Array, " B"] | None = None) -> Memory:
-        return self._call("encode", source, keys)
+        return self.call("encode", source, keys)
 
     def embed(self, tokens: Int[Array, "..."]) -> Float[Array, "... D"]:
-        return self._call("embed", tokens)
+        return self.call("embed", tokens)
 
     def init_state(self, memory: Memory, width: int, length: int) -> State:
-        return self._call("init_state", memory, width, length)
+        return self.call("init_state", memory, width, length)
 
     def step(
         self,
@@ -160,7 +160,7 @@ class Model:
         keys: Key[Array, "B K"] | None = None,
         offset: Float[Array, "B K offset"] | None = None,
     ) -> tuple[Prediction, State]:
-        prediction, state = self._call("step", memory, state, embedding, keys, offset)
+        prediction, state = self.call("step", memory, state, embedding, keys, offset)
         return _forbid_padding(prediction), state
 
     def teacher_force(
@@ -170,23 +170,23 @@ class Model:
         mask: Bool[Array, "B K T"],
         keys: Key[Array, "B K"] | None = None,
     ) -> Prediction:
-        return _forbid_padding(self._call("teacher_force", memory, embeddings, mask, keys))
+        return _forbid_padding(self.call("teacher_force", memory, embeddings, mask, keys))
 
     def predict(self, memory: Memory, tokens: Int[Array, "B K T"], keys: Key[Array, "B K"] | None = None) -> Prediction:
         """The prediction for each of `tokens`, given the ones before it."""
         return self.teacher_force(memory, self.embed(shift_right(tokens)), tokens != PAD, keys)
 
     def reorder(self, state: State, parents: Int[Array, "B K"]) -> State:
-        return self._call("reorder", state, parents)
+        return self.call("reorder", state, parents)
 
     def offset_size(self) -> int:
-        return self._call("offset_size")
+        return self.call("offset_size")
 
     def source_mask(self, memory: Memory) -> Bool[Array, "B S"]:
-        return self._call("source_mask", memory)
+        return self.call("source_mask", memory)
 
     def ctc_frames(self, memory: Memory) -> Stream | None:
-        return self._call("ctc_frames", memory)
+        return self.call("ctc_frames", memory)
 
     def attention_maps(self, source: Source, tokens: Int[Array, "B T"]) -> dict[str, Float[Array, "B layers H _ _"]]:
         """What the module gives to `show_attention` as it reads `tokens`. "source" is there for any that attends."""
@@ -208,7 +208,7 @@ class Model:
 
         return jnp.zeros_like(jax.eval_shape(features))
 
-    def _call(self, method: str, *args: Any) -> Any:
+    def call(self, method: str, *args: Any) -> Any:
         return self.module.apply({"params": self.params}, *args, method=method)
 
 

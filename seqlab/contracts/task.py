@@ -27,7 +27,10 @@ class Task:
     defaults: ClassVar[Settings] = {}
     presets: ClassVar[Mapping[str, Presets]] = {}  # by model, where this task needs other settings than its own
     unused: ClassVar[tuple[str, ...]] = ()  # flags that mean nothing to this task, and are refused
-    input: ClassVar[str] = "text"  # what the model reads: "text", "audio", "pictures", "video" or "nothing"
+    input: ClassVar[str] = "text"  # what the model reads, such as "audio", "pictures", "video" or "nothing"
+    output: ClassVar[str] = "text"  # or "signal": see `SignalTask`
+    gallery: ClassVar[str] = "seqlab.galleries:lines"  # the function behind `seqlab sample`
+    gallery_flags: ClassVar[tuple[str, ...]] = ()  # what it takes beside --count and --output
     data_config: ClassVar[type[DataConfig]] = DataConfig  # its fields are the --data.* flags, and `config` below
 
     @property

@@ -13,11 +13,14 @@ from seqlab.decoding.search import Member
 from seqlab.diagnosis.bias import measure_bias
 from seqlab.diagnosis.exposure import errors_by_position
 from seqlab.diagnosis.variance import measure_variance
+from seqlab.errors import UserError
 from seqlab.files import write_text
 from seqlab.report.diagnosis import plot_exposure_bias
 from seqlab.training import devices
 from seqlab.training.checkpoints import Checkpoints
-from seqlab.training.setup import prepare, rule_at
+from seqlab.training.problem import rule_at
+from seqlab.training.setup import prepare
+from seqlab.training.text import TextProblem
 
 
 def diagnose(config: Config, workdir: Path, arguments: DiagnoseArguments, own_loss: bool) -> dict[str, Any]:
@@ -25,7 +28,9 @@ def diagnose(config: Config, workdir: Path, arguments: DiagnoseArguments, own_lo
     checkpoints = Checkpoints(workdir)
     found = checkpoints.find(arguments.checkpoint)
     setup = prepare(config, workdir, devices.start(1))
-    learner = setup.learner
+    learner, problem = setup.learner, setup.problem
+    if not isinstance(problem, TextProblem):
+        raise UserError(f"diagnose is for models of text. The gradient of --task={config.choices.task} is exact.")
     model = learner.model.with_params(checkpoints.restore_weights(found)["params"])
     if own_loss:
         state, step = checkpoints.restore(found, like=learner.initial_state(setup.batches[0])).loss, found
@@ -38,7 +43,7 @@ def diagnose(config: Config, workdir: Path, arguments: DiagnoseArguments, own_lo
         **{"loss": config.choices.loss, "step": found, "plot": str(folder / f"{stem}.png")},
         "bias": measure_bias(config.loss, step, config.choices.seed),
         "variance": measure_variance(setup, model, state, jnp.int32(step), arguments.draws),
-        "exposure": errors_by_position(member, setup.codec, setup.validation, config.decode.batch_size),
+        "exposure": errors_by_position(member, problem.codec, problem.validation, config.decode.batch_size),
     }
     write_text(folder / f"{stem}.json", json.dumps(result, indent=2) + "\n")
     plot_exposure_bias(result, folder / f"{stem}.png")

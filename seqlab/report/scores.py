@@ -13,6 +13,8 @@ def print_scores(scores: Mapping[str, Any], metrics: Sequence[str]) -> None:
         if f"{name}_malformed" in scores:
             line += "".join(f"  {part} {scores[f'{name}_{part}']:.2f}" for part in ("precision", "recall"))
             line += f"  malformed {scores[f'{name}_malformed']:,}"
+        if f"{name}_bound" in scores:
+            line += f"  lower bound {scores[f'{name}_bound']:.2f}  above it {scores[f'{name}_above_bound']:.2f}"
         if f"{name}_length_ratio" in scores:
             line += f"  length ratio {scores[f'{name}_length_ratio']:.3f}"
         print(f"{line}  {scores.get(f'{name}_signature', '')}".rstrip())

@@ -1,27 +1,24 @@
 """The training loop: update, and now and then log, validate and save."""
 
-import dataclasses
 import math
 import threading
 import time
 from typing import Any
 
 import jax
-import numpy as np
 
 from seqlab.config.schema import TrainConfig
-from seqlab.contracts.batch import PAD
 from seqlab.contracts.loss import Mean
-from seqlab.decoding.decoder import Decoder
 from seqlab.decoding.search import Member
 from seqlab.errors import UserError
-from seqlab.metrics.scoring import create_metric, gather, score
+from seqlab.metrics.scoring import create_metric
 from seqlab.report.console import say
 from seqlab.training.checkpoints import Checkpoints, Progress
 from seqlab.training.collapse import collapse_signs
 from seqlab.training.devices import on_one_device
 from seqlab.training.logs import Logs
-from seqlab.training.setup import Setup, reward_context, rule_at
+from seqlab.training.problem import rule_at
+from seqlab.training.setup import Setup
 from seqlab.training.step import TrainState
 
 _STEPS_AHEAD = 4  # that the host may dispatch before it waits; enough to keep a device busy
@@ -33,7 +30,6 @@ class Loop:
     ) -> None:
         self._setup, self._config, self._checkpoints, self._logs = setup, setup.config, checkpoints, logs
         self._state, self._progress = state, progress
-        self._decoder = Decoder(setup.codec, reward_context(setup.config, setup.codec))
         self._pending: list[dict[str, Mean]] = []  # statistics since the last row of the log, still on the device
         self._tokens, self._seconds = 0, 0.0
 
@@ -65,7 +61,7 @@ class Loop:
         if len(self._pending) > _STEPS_AHEAD:
             jax.block_until_ready(self._pending[-_STEPS_AHEAD])
         self._progress.step += 1
-        self._tokens += int(np.count_nonzero(batch.target != PAD))
+        self._tokens += batch.size
         self._seconds += time.perf_counter() - started
         self._logs.advance(self._progress.step)
 
@@ -108,16 +104,7 @@ class Loop:
         config, setup = self._config, self._setup
         params, weights = on_one_device((self._state.average, self._state.loss.get("decoding")))
         member = Member(setup.learner.model.with_params(params), weights, rule_at(config, self._progress.step))
-        method = "greedy" if config.train.validate_with == "greedy" else config.decode.method
-        sources, references = zip(*setup.validation, strict=True)
-        options, decoder = dataclasses.replace(config.decode, method=method, n_best=1), self._decoder
-        outputs = gather(
-            config.choices.metric,
-            config.score,
-            texts=lambda: [found[0].text for found in decoder.decode([member], sources, options, 0)],
-            log_probs=lambda: decoder.log_probs([member], sources, [r[0] for r in references], options.batch_size),
-        )
-        return score(outputs, references, config.choices.metric, config.score)
+        return setup.problem.validate(member)
 
 
 def is_finished(config: TrainConfig, progress: Progress) -> bool:

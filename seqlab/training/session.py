@@ -50,7 +50,7 @@ def _continue(setup: Setup, workdir: Path) -> Progress:
         return progress
     state = setup.learner.initial_state(setup.batches[0])
     if last is None:
-        setup.codec.save(workdir)
+        setup.problem.save(workdir)
     else:
         state = checkpoints.restore(last, like=state)
         say(f"Resuming from step {last}.")

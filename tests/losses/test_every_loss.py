@@ -28,7 +28,7 @@ from tests.tiny import (
     uneven_batch,
 )
 
-LOSSES = [name for name in registry.LOSSES if name not in ("hard_attention", "ctc")]  # those two suit one model each
+LOSSES = [name for name in registry.LOSSES if name not in ("hard_attention", "ctc", "likelihood")]  # the general ones
 PARTICULAR = [("show_attend_tell", "hard_attention"), ("lipnet", "ctc")]
 OPTIONS = [
     ("xent", {"r_drop": 1}),

@@ -1,15 +1,14 @@
-"""A trained run, loaded: decode with it, evaluate it, compare it with others."""
+"""A trained run whose outputs are text: search, sample, score and show attention."""
 
 import dataclasses
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, repeat
 from pathlib import Path
 from typing import Any
 
 from seqlab.config.options import Settings
-from seqlab.config.resolve import component, for_trained_run
 from seqlab.config.schema import Config, DecodeConfig
+from seqlab.contracts.metric import References
 from seqlab.contracts.model import Model
 from seqlab.contracts.task import Example
 from seqlab.data.codec import Codec
@@ -18,41 +17,36 @@ from seqlab.data.text import clean, stream_lines
 from seqlab.decoding.decoder import AttentionMap, Decoder, Output, require_probabilities
 from seqlab.decoding.search import Member
 from seqlab.errors import UserError
-from seqlab.files import write_text
-from seqlab.metrics.scoring import Outputs, create_metric, gather, paired_p_value, score
+from seqlab.metrics.scoring import Outputs, gather
 from seqlab.report.console import say
-from seqlab.training import devices
-from seqlab.training.checkpoints import Checkpoints
-from seqlab.training.setup import check_metrics, read_split, reward_context, rule_at
+from seqlab.runs import Run
+from seqlab.training.problem import check_metrics, rule_at
+from seqlab.training.text import read_split, reward_context
 
 _BATCHES_AT_A_TIME = 64  # lines are sorted by length within this many batches
 
 
-class Run:
-    """What `seqlab.load` returns. Methods take the `--decode.*` flags as keywords: `beam_size=10`."""
-
-    def __init__(
-        self, workdir: Path, checkpoint: str, given: Settings, partners: Sequence["Run"] = (), lm: "Run | None" = None
-    ) -> None:
-        """`partners` are other runs to ensemble with, and `lm` is a language model for the beam search."""
-        self.workdir, self._given, self._lm = workdir, given, lm
-        self.config = config = for_trained_run(given, workdir)
-        devices.start()
-        checkpoints, dtype = Checkpoints(workdir), devices.compute_dtype(config.train.precision)
-        self.step = checkpoints.find(checkpoint)
-        weights = checkpoints.restore_weights(self.step)
-        self.codec = Codec.load(component("task", config.choices.task)(), config.data, workdir)
-        model = Model(weights["params"], config.model.build(self.codec.sizes, dtype), dtype)
-        self.members = [Member(model, weights.get("decoding"), rule_at(config, self.step))]
+class TextRun(Run):
+    def __init__(self, workdir: Path, checkpoint: str, given: Settings) -> None:
+        super().__init__(workdir, checkpoint, given)
+        config, self.codec = self.config, Codec.load(self.task, self.config.data, workdir)
+        model = Model(self._weights["params"], config.model.build(self.codec.sizes, self._dtype), self._dtype)
+        self.members = [Member(model, self._weights.get("decoding"), rule_at(config, self.step))]
         self._decoder = Decoder(self.codec, reward_context(config, self.codec))
+        self._lm: TextRun | None = None
+
+    def join(self, partners: Sequence[Run], lm: Run | None) -> None:
+        if lm is not None and (not isinstance(lm, TextRun) or lm.task.conditional):
+            raise UserError(f"--lm={lm.workdir} is not a language model. Train one with --task=lm.")
         for partner in partners:
-            if _interface(partner.codec) != _interface(self.codec):
+            if not isinstance(partner, TextRun) or _interface(partner.codec) != _interface(self.codec):
                 raise UserError(
-                    f"{partner.workdir} and {workdir} differ in vocabulary or input, so cannot be ensembled."
+                    f"{partner.workdir} and {self.workdir} differ in vocabulary or input, so cannot be ensembled."
                 )
             self.members += partner.members
             require_probabilities(self.members, "--ensemble")
-        self._check_language_model(config, given)
+        self._lm = lm
+        self._check_language_model(self.config, self._given)
 
     def decode(self, lines: Iterable[str], **options: Any) -> list[str]:
         """The best output for each line."""
@@ -66,7 +60,7 @@ class Run:
 
     def sample(self, count: int, **options: Any) -> list[str]:
         """Lines that a language model draws, from no prompt."""
-        if self.codec.task.conditional:
+        if self.task.conditional:
             raise UserError(f"{self.workdir} needs an input. Use `seqlab decode --decode.method=sample`.")
         config = self._with({**options, "method": "sample", "n_best": 1})
         return [outputs[0].text for outputs in self._search(repeat("", count), config, blank_too=True)]
@@ -86,20 +80,23 @@ class Run:
         return self._decoder.log_probs(self.members, lines, outputs, self.config.decode.batch_size)
 
     def examples(self, split: str) -> list[Example]:
-        return read_split(self.codec.task, self.config, split)
+        return read_split(self.task, self.config, split)
 
     def read(self, inputs: Path, references: Sequence[Path]) -> list[Example]:
-        """Examples from new files. A language model is scored on its input, and takes no references."""
-        if self.codec.task.conditional != bool(references):
+        """A language model is scored on its input, and takes no references."""
+        if self.task.conditional != bool(references):
             problem = "has no effect on a language model, which is scored on --input" if references else "is missing"
             raise UserError(f"--references {problem}.")
         if not references:
             return [Example("", (line,)) for line in stream_lines(inputs) if line]
-        return read_examples(inputs, references, self.codec.task.records, self.codec.source.read)
+        return read_examples(inputs, references, self.task.records, self.codec.source.read)
+
+    def references(self, examples: Sequence[Example]) -> References:
+        return [example.references for example in examples]
 
     def outputs(self, examples: Sequence[Example], config: Config, **options: Any) -> Outputs:
         """What the metrics of `config` read."""
-        check_metrics(dataclasses.replace(config, loss=self.config.loss), self.codec.task)
+        check_metrics(dataclasses.replace(config, loss=self.config.loss), self.task)
         sources = [example.source for example in examples]
         return gather(
             config.choices.metric,
@@ -108,28 +105,9 @@ class Run:
             log_probs=lambda: self.log_probs(sources, [example.references[0] for example in examples]),
         )
 
-    def evaluate(
-        self, split: str = "test", examples: Sequence[Example] | None = None, output: Path | None = None, **options: Any
-    ) -> dict[str, Any]:
-        """Scores a split, or `examples` under that name. The hypotheses are saved in the run, or to `output`.
-
-        If no metric needs any, each reference's log-probability is saved in their place.
-        """
-        examples = self.examples(split) if examples is None else examples
-        outputs = self.outputs(examples, self.config, **options)
-        scores = score(outputs, [e.references for e in examples], self.config.choices.metric, self.config.score)
-        text = "".join(f"{line}\n" for line in outputs.get("texts") or outputs["log_probs"])
-        method = _describe(self._with(options).decode) if "texts" in outputs else "logp"
-        # The checksum keeps other data or other settings from replacing this file.
-        name = f"{split}-step{self.step}-{method}-{zlib.crc32(text.encode()):08x}.txt"
-        path = Path(output or self.workdir / "hypotheses" / name)
-        write_text(path, text)
-        return {**scores, "step": self.step, "examples": len(examples), "hypotheses": str(path)}
-
     def _with(self, options: Settings) -> Config:
-        given = {f"decode.{name}": value for name, value in options.items()}
-        config = for_trained_run({**self._given, **given}, self.workdir) if given else self.config
-        self._check_language_model(config, given)
+        config = super()._with(options)
+        self._check_language_model(config, {f"decode.{name}": value for name, value in options.items()})
         return config
 
     def _search(self, lines: Iterator[str], config: Config, blank_too: bool = False) -> Iterator[list[Output]]:
@@ -149,8 +127,6 @@ class Run:
         if self._lm is None:
             for name in {"decode.lm_mode", "decode.lm_weight"} & given.keys():
                 raise UserError(f"--{name} has no effect without --lm.")
-        elif self._lm.codec.task.conditional:
-            raise UserError(f"--lm={self._lm.workdir} is not a language model. Train one with --task=lm.")
         elif config.decode.method != "beam":
             raise UserError(f"--lm needs --decode.method=beam, not {config.decode.method}.")
         elif config.decode.lm_mode == "fuse" and self._lm.codec.target.spellings != self.codec.target.spellings:
@@ -159,29 +135,7 @@ class Run:
             )
 
 
-def compare(runs: Sequence[Run], split: str) -> list[dict[str, Any]]:
-    """Scores every run on the first one's data and metrics, with the p-value of its difference from the first."""
-    config, examples = runs[0].config, runs[0].examples(split)
-    for run in runs[1:]:
-        if run.examples(split) != examples:
-            raise UserError(
-                f"{run.workdir} and {runs[0].workdir} have different {split} data. Choose with --data.path."
-            )
-    references = [example.references for example in examples]
-    outputs = [run.outputs(examples, config) for run in runs]
-    metric = create_metric(config.choices.metric[0], config.score)
-    baseline = outputs[0][metric.reads]
-    return [
-        {
-            **{"run": str(run.workdir), "step": run.step, "metrics": list(config.choices.metric)},
-            **score(own, references, config.choices.metric, config.score),
-            "p_value": paired_p_value(metric, baseline, own[metric.reads], references) if index else None,
-        }
-        for index, (run, own) in enumerate(zip(runs, outputs, strict=True))
-    ]
-
-
-def _rescored(found: list[list[Output]], lm: Run, options: DecodeConfig) -> list[list[Output]]:
+def _rescored(found: list[list[Output]], lm: TextRun, options: DecodeConfig) -> list[list[Output]]:
     """Adds the language model's opinion of each text to its score, and keeps the best."""
     texts = [output.text for outputs in found for output in outputs]
     log_probs = iter(lm.log_probs([""] * len(texts), texts))
@@ -191,7 +145,3 @@ def _rescored(found: list[list[Output]], lm: Run, options: DecodeConfig) -> list
 
 def _interface(codec: Codec) -> tuple[Any, list[str]]:
     return codec.source.identity(), codec.target.spellings
-
-
-def _describe(options: DecodeConfig) -> str:
-    return f"beam{options.beam_size}" if options.method == "beam" else options.method
