@@ -40,7 +40,7 @@ class PixelCNNConfig(RasterConfig):
     presets: ClassVar[Presets] = {
         "tiny": {"model.layers": 2, "model.width": 9, "model.head": 12, **TINY_RUN},
         "paper": {
-            **{"model.layers": 20, "model.width": 192, "model.first_kernel": 5, "model.kernel": 5, "model.head": 1024},
+            **{"model.layers": 20, "model.width": 192, "model.first_kernel": 5, "model.kernel": 5, "model.waves": 0, "model.head": 1024},
             **{"train.steps": 200_000, "train.batch_tokens": 128 * 32 * 32, "train.learning_rate": 3e-4},
         },
     }
@@ -49,6 +49,7 @@ class PixelCNNConfig(RasterConfig):
     layers: int = option(7, "Gated layers in each stack.", at_least=1)
     width: int = option(32, "Features after a gate.", at_least=3)
     kernel: int = option(3, "The side of the later convolutions: odd.", at_least=3, at_most=31)
+    waves: int = option(6, "Cosines each way in a bias that depends on the place; 0 for none.", at_least=0, at_most=64)
 
     @property
     def kernels(self) -> list[int]:

@@ -29,11 +29,13 @@ def condition(signal: Signal, source: Source, dtype: Any) -> Float[Array, "B 1 E
 class Conditioned(nn.Module):
     """x + V h."""
 
+    start: Any = nn.linear.default_kernel_init
+
     @nn.compact
     def __call__(self, x: Float[Array, "B ... D"], h: Float[Array, "B 1 E"] | None) -> Float[Array, "B ... D"]:
         if h is None:
             return x
-        bias = nn.Dense(x.shape[-1], use_bias=False, dtype=x.dtype)(h)
+        bias = nn.Dense(x.shape[-1], use_bias=False, dtype=x.dtype, kernel_init=self.start)(h)
         return x + bias.reshape(len(x), *(1,) * (x.ndim - 2), -1)
 
 

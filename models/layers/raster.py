@@ -49,6 +49,11 @@ class View:
             return [self.here(self.above[f"{name}#{index}"]) for index in range(self._count(name))]
         return [self.with_rows_above(f"{name}#{index}", y, 1)[:, :-1] for index, y in enumerate(function(x))]
 
+    def row_numbers(self, x: Map) -> Int[Array, " H"]:
+        first = self.above.get("rows", jnp.int32(0))
+        self.kept["rows"] = first + x.shape[_DOWN]
+        return first + jnp.arange(x.shape[_DOWN])
+
     def with_rows_above(self, name: str, x: Map, count: int) -> Map:
         return self._extend(name, self.above, x, count, _DOWN)
 
