@@ -27,6 +27,7 @@ class Codec:
     source: Input
     target: Vocabulary
     length_ratio: float = 2.0  # an output is cut at this many tokens per source position, plus the slack
+    command: tuple[int, int] = (0, 0)  # as `Vocabularies.command` and `commands`
 
     @classmethod
     def learn(cls, task: Task, config: DataConfig, examples: Sequence[Example]) -> "Codec":
@@ -67,7 +68,8 @@ class Codec:
     def sizes(self) -> Vocabularies:
         words, target = self.source.vocabulary, tuple(self.target.spellings)
         source = tuple(words.spellings) if words else ()
-        return Vocabularies(len(source), len(target), words is self.target, self.task.input, source, target)
+        shared, labels = words is self.target, self.task.writes == "labels"
+        return Vocabularies(len(source), len(target), shared, self.task.input, source, target, labels, *self.command)
 
     def encode_targets(self, lines: Sequence[str]) -> Ragged:
         return tokenise(self.target, [self.task.prepare_target(line) for line in lines])

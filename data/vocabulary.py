@@ -146,6 +146,24 @@ class PublishedSubwords:
         write_bytes(stem.with_suffix(".tokenizer"), self._text)
 
 
+class Section:
+    """`inner`, as ids from `offset` on in a vocabulary of `size` that several share. Other ids have no text."""
+
+    def __init__(self, inner: Vocabulary, offset: int, size: int) -> None:
+        self._inner, self._offset = inner, offset
+        special, own = inner.spellings[:FIRST_ORDINARY], inner.spellings[FIRST_ORDINARY:]
+        self.spellings = [*special, *[""] * offset, *own, *[""] * (size - offset - len(inner.spellings))]
+
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        return [[t + self._offset * (t >= FIRST_ORDINARY) for t in tokens] for tokens in self._inner.encode(lines)]
+
+    def decode(self, tokens: Iterable[int]) -> str:
+        return self._inner.decode(t - self._offset * (t >= FIRST_ORDINARY) for t in tokens if self.spellings[t])
+
+    def save(self, stem: Path) -> None:
+        self._inner.save(stem)
+
+
 def create(choice: str, lines: Sequence[str], size: int) -> Vocabulary:
     """`choice` is the value of --data.vocab: a kind to learn from `lines`, the user's own file, a run or a model."""
     if choice in ("bpe", "unigram"):

@@ -39,8 +39,8 @@ def train(config: Settings) -> dict[str, Any]:
     return session.train(resolved, workdir, arguments.devices)
 
 
-def load(workdir: str | Path, config: Settings | None = None) -> Any:
-    """A `TextRun` or a `SignalRun`.
+def load(workdir: str | Path, config: Settings | None = None, inputs: Path | None = None) -> Any:
+    """A `TextRun`, a `SignalRun` or a `MixRun`. Of the last, "to" and the kind of `inputs` pick a part.
 
     `config` may hold "checkpoint", "ensemble" and "lm", and change the data, decoding and scoring.
     """
@@ -56,9 +56,11 @@ def load(workdir: str | Path, config: Settings | None = None) -> Any:
         folder = Path(name).expanduser()
         return open_run(folder, checkpoint, vouched(given, folder) | {f: given[f] for f in given.keys() & shared})
 
-    partners = [helper(name, arguments.checkpoint, CLIP_FLAGS) for name in arguments.ensemble]
+    partners = [
+        helper(name, arguments.checkpoint, CLIP_FLAGS).select(arguments.to, inputs) for name in arguments.ensemble
+    ]
     lm = helper(arguments.lm, "best", ()) if arguments.lm else None
-    run = open_run(Path(workdir).expanduser(), arguments.checkpoint, given)
+    run = open_run(Path(workdir).expanduser(), arguments.checkpoint, given).select(arguments.to, inputs)
     run.join(partners, lm)
     return run
 
@@ -79,7 +81,7 @@ def compare(workdirs: Sequence[str | Path], config: Settings | None = None) -> l
     arguments, given = take(CompareArguments, config or {})
     if len(workdirs) < 2:
         raise UserError("compare needs two or more runs, the baseline first.")
-    runs = [load(workdir, {**given, "checkpoint": arguments.checkpoint}) for workdir in workdirs]
+    runs = [load(workdir, {**given, "checkpoint": arguments.checkpoint, "to": arguments.to}) for workdir in workdirs]
 
     from seqlab.runs import compare as compare_runs
 

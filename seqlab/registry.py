@@ -14,9 +14,11 @@ TASKS = {
     "speech": "seqlab.data.tasks.speech:Speech",
     "captioning": "seqlab.data.tasks.captioning:Captioning",
     "lipreading": "seqlab.data.tasks.lipreading:LipReading",
+    "classification": "seqlab.data.tasks.classification:Classification",
     "images": "seqlab.data.tasks.images:Images",
     "audio": "seqlab.data.tasks.audio:Audio",
     "video": "seqlab.data.tasks.video:Video",
+    "multitask": "seqlab.data.tasks.multitask:Multitask",
 }
 MODELS = {
     "lstm": "seqlab.models.configs:LSTMConfig",
@@ -34,6 +36,7 @@ MODELS = {
     "pixelcnn": "seqlab.models.configs:PixelCNNConfig",
     "wavenet": "seqlab.models.configs:WaveNetConfig",
     "vpn": "seqlab.models.configs:VPNConfig",
+    "multimodel": "seqlab.models.configs:MultiModelConfig",
 }
 LOSSES = {
     "xent": "seqlab.losses.configs:XentConfig",
@@ -73,6 +76,7 @@ METRICS = {
     "cer": "seqlab.metrics.error_rates:CharacterErrorRate",
     "per": "seqlab.metrics.error_rates:WordErrorRate",  # phonemes are written as words
     "exact": "seqlab.metrics.error_rates:ExactMatch",
+    "accuracy": "seqlab.metrics.error_rates:ExactMatch",
     "rouge1": "seqlab.metrics.rouge:Rouge1",
     "rouge2": "seqlab.metrics.rouge:Rouge2",
     "rougeL": "seqlab.metrics.rouge:RougeL",
@@ -86,16 +90,22 @@ METRICS = {
     "bits_per_dim": "seqlab.metrics.densities:BitsPerValue",
     "bits_per_sample": "seqlab.metrics.densities:BitsPerValue",
     "nats_per_frame": "seqlab.metrics.densities:NatsPerFrame",
+    "overall": "seqlab.metrics.overall:Overall",
 }
 CONSTRAINTS = {
     "permutation": "seqlab.decoding.constraints:Permutation",
     "subsequence": "seqlab.decoding.constraints:Subsequence",
     "continuation": "seqlab.decoding.constraints:Continuation",
     "tree": "seqlab.decoding.constraints:WellFormedTree",
+    "label": "seqlab.decoding.constraints:OneLabel",
 }
 # For each `Task.output`: how its data is prepared for training, and what `seqlab.load` returns.
-PROBLEMS = {"text": "seqlab.training.text:TextProblem", "signal": "seqlab.training.signals:SignalProblem"}
-RUNS = {"text": "seqlab.runs.text:TextRun", "signal": "seqlab.runs.signals:SignalRun"}
+PROBLEMS = {
+    "text": "seqlab.training.text:text_problem",
+    "signal": "seqlab.training.signals:SignalProblem",
+    "mix": "seqlab.training.mix:MixProblem",
+}
+RUNS = {"text": "seqlab.runs.text:TextRun", "signal": "seqlab.runs.signals:SignalRun", "mix": "seqlab.runs.mix:MixRun"}
 PUBLISHED = {"t5": "t5"}  # from a published model_type to the model that takes its weights
 TABLES: dict[str, str] = {}
 

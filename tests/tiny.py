@@ -75,12 +75,14 @@ def keys_for(batch, seed=0):
 
 def inputs_of(name):
     """The first is its usual one."""
-    return list(component("model", name).inputs)
+    return [kind for kind in component("model", name).inputs if kind != "several"]
 
 
 def tiny_config(name, kind=None, **flags):
     kind = kind or inputs_of(name)[0]
-    task = {**{registry.find("task", task).input: task for task in registry.TASKS}, "text": "translation"}[kind]
+    task = {**{registry.find("task", task).input: task for task in reversed(registry.TASKS)}, "text": "translation"}[
+        kind
+    ]
     return resolve({"task": task, "model": name, "size": "tiny", **flags}, {})
 
 

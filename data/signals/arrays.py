@@ -12,6 +12,7 @@ import numpy as np
 from seqlab.data.manifest import held_out_size
 from seqlab.data.parallel import SPLIT_NAMES, open_tfds
 from seqlab.data.signals.corpus import checksum
+from seqlab.data.signals.pixels import as_picture
 from seqlab.data.text import OPENERS
 from seqlab.errors import UserError
 from seqlab.files import cached_folder
@@ -39,6 +40,17 @@ def read_arrays(name: str, split: str) -> Arrays:
     cut = len(values) - (0 if valid else held_out_size(len(values)))
     part = slice(cut) if split == "train" else slice(cut, None)
     return _required(Arrays(values[part], classes[part]), name, split)
+
+
+def as_files(values: np.ndarray) -> list[Path]:
+    """The first frame of each example as a PNG in the cache, for a task whose sources are paths."""
+
+    def write(folder: Path) -> None:
+        for index in track(range(len(values)), "writing out pictures"):
+            as_picture(values[index, 0]).save(folder / f"{index}.png", compress_level=1)
+
+    folder = cached_folder(f"pictures/{checksum(repr(values.shape).encode(), values)[:32]}", write)
+    return [folder / f"{index}.png" for index in range(len(values))]
 
 
 def _required(found: Arrays | None, name: str, split: str) -> Arrays:

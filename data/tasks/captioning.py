@@ -37,8 +37,25 @@ class CaptioningConfig(DataConfig):
     side: int = option(224, "Pictures are resized to this many pixels each way.", at_least=8, at_most=1024)
 
 
-class Captioning(Task):
+class PictureTask(Task):
     input = "pictures"
+    unused: ClassVar[tuple[str, ...]] = TEXT_SOURCE_FLAGS
+
+    def create_medium(self, config: CaptioningConfig, examples: Sequence[Example]) -> Medium:
+        from seqlab.data.pictures import Pixels, Regions
+        from seqlab.models import resnet
+
+        return Regions.of(config.side, resnet.load(config.encoder)) if config.encoder else Pixels(config.side)
+
+    def load_medium(self, config: CaptioningConfig, folder: Path) -> Medium:
+        from seqlab.data.pictures import Pixels, Regions
+
+        if not config.encoder:
+            return Pixels(config.side)
+        return Regions.of(config.side, published.read_tensors(folder / Regions.file_name))
+
+
+class Captioning(PictureTask):
     data_config = CaptioningConfig
     defaults: ClassVar[Settings] = {
         **{"model": "show_attend_tell", "reward": "cider", "metric": ("bleu", "bleu1"), "score.tokenize": "none"},
@@ -49,9 +66,9 @@ class Captioning(Task):
         "show_attend_tell": {
             "tiny": {"data.encoder": "", "data.side": 16},
             "paper": {"data.encoder": "hf:microsoft/resnet-50", "data.side": 448, "data.vocab_size": 10_000},
-        }
+        },
+        "multimodel": {"tiny": {"data.encoder": "", "data.side": 16}},
     }
-    unused = TEXT_SOURCE_FLAGS
 
     def read(self, config: CaptioningConfig, split: str) -> list[Example]:
         if config.path.startswith("tfds:"):
@@ -67,19 +84,6 @@ class Captioning(Task):
 
     def prepare_target(self, text: str) -> str:
         return " ".join(_PUNCTUATION.sub(" ", text.lower()).split())
-
-    def create_medium(self, config: CaptioningConfig, examples: Sequence[Example]) -> Medium:
-        from seqlab.data.pictures import Pixels, Regions
-        from seqlab.models import resnet
-
-        return Regions.of(config.side, resnet.load(config.encoder)) if config.encoder else Pixels(config.side)
-
-    def load_medium(self, config: CaptioningConfig, folder: Path) -> Medium:
-        from seqlab.data.pictures import Pixels, Regions
-
-        if not config.encoder:
-            return Pixels(config.side)
-        return Regions.of(config.side, published.read_tensors(folder / Regions.file_name))
 
 
 def _coco(folder: Path, split: str) -> Iterator[Entry]:

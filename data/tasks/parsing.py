@@ -13,6 +13,7 @@ from seqlab.errors import UserError
 
 
 class Parsing(Task):
+    writes = "symbols"
     defaults: ClassVar[Settings] = {
         **{"model": "lstm", "reward": "bracket_f1", "metric": ("bracket_f1",), "data.target": "trees"},
         **{"data.vocab": "word", "data.source_vocab": "word", "data.vocab_size": 6000, "score.tokenize": "none"},

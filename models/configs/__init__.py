@@ -3,6 +3,7 @@
 from seqlab.models.configs.convolutional import ByteNetConfig, ConvS2SConfig
 from seqlab.models.configs.densities import PixelCNNConfig, PixelRNNConfig, VPNConfig, WaveNetConfig
 from seqlab.models.configs.lips import LipNetConfig, WLASConfig
+from seqlab.models.configs.multimodel import MultiModelConfig
 from seqlab.models.configs.recurrent import GNMTConfig, LASConfig, LSTMConfig, MixerRNNConfig, ShowAttendTellConfig
 from seqlab.models.configs.transformers import T5Config, TransformerConfig
 
@@ -14,6 +15,7 @@ __all__ = [
     "LSTMConfig",
     "LipNetConfig",
     "MixerRNNConfig",
+    "MultiModelConfig",
     "PixelCNNConfig",
     "PixelRNNConfig",
     "ShowAttendTellConfig",

@@ -40,7 +40,14 @@ class PixelCNNConfig(RasterConfig):
     presets: ClassVar[Presets] = {
         "tiny": {"model.layers": 2, "model.width": 9, "model.head": 12, **TINY_RUN},
         "paper": {
-            **{"model.layers": 20, "model.width": 192, "model.first_kernel": 5, "model.kernel": 5, "model.waves": 0, "model.head": 1024},
+            **{
+                "model.layers": 20,
+                "model.width": 192,
+                "model.first_kernel": 5,
+                "model.kernel": 5,
+                "model.waves": 0,
+                "model.head": 1024,
+            },
             **{"train.steps": 200_000, "train.batch_tokens": 128 * 32 * 32, "train.learning_rate": 3e-4},
         },
     }

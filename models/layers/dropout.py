@@ -9,6 +9,7 @@ import zlib
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
+from jax.scipy.special import ndtri
 from jaxtyping import Array, Float, Int, Key, UInt32
 
 Seeds = UInt32[Array, "..."] | None  # one per feature vector; None switches dropout off
@@ -30,10 +31,18 @@ class Dropout(nn.Module):
     def __call__(self, x: Float[Array, "... D"], seeds: Seeds) -> Float[Array, "... D"]:
         if seeds is None or self.rate == 0:
             return x
-        layer = jnp.uint32(zlib.crc32("/".join(self.path).encode()))
-        features = jnp.arange(x.shape[-1], dtype=jnp.uint32) * jnp.uint32(_ODD_STRIDE)
-        bits = _scramble(_scramble(seeds ^ layer)[..., None] + features)
-        return jnp.where(bits >= jnp.uint32(int(self.rate * 2**32)), x / (1 - self.rate), 0)
+        kept = _bits(self, seeds, x.shape[-1]) >= jnp.uint32(int(self.rate * 2**32))
+        return jnp.where(kept, x / (1 - self.rate), 0)
+
+
+def normal_noise(layer: nn.Module, seeds: UInt32[Array, "..."], count: int) -> Float[Array, "... count"]:
+    """Standard normal, from the same hash."""
+    return ndtri(((_bits(layer, seeds, count) >> 9).astype(jnp.float32) + 0.5) / 2**23)
+
+
+def _bits(layer: nn.Module, seeds: UInt32[Array, "..."], count: int) -> UInt32[Array, "... count"]:
+    name = jnp.uint32(zlib.crc32("/".join(layer.path).encode()))
+    return _scramble(_scramble(seeds ^ name)[..., None] + jnp.arange(count, dtype=jnp.uint32) * jnp.uint32(_ODD_STRIDE))
 
 
 def _scramble(x: UInt32[Array, "..."]) -> UInt32[Array, "..."]:

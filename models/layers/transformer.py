@@ -77,7 +77,7 @@ class Residual(nn.Module):
 
 
 class Layer(nn.Module):
-    """Self-attention, attention over the source if there is one, and a feed-forward block."""
+    """Self-attention, attention over the source if there is one, and a feed-forward block unless it has no size."""
 
     design: Design
     dtype: Any
@@ -106,6 +106,8 @@ class Layer(nn.Module):
             x, weights = Residual(design, self.dtype, name="source_attention")(x, seeds, inner, attend_to_source)
             show_attention(self, "source", weights)
             attention = weights.mean(axis=1)
+        if not design.hidden:
+            return x, extra, attention
         hidden = 2 * design.hidden if design.gated else design.hidden
         return Residual(design, self.dtype, name="feed_forward")(x, seeds, hidden, feed_forward)[0], extra, attention
 
@@ -159,8 +161,12 @@ class TransformerDecoder(Decoder):
     def setup(self) -> None:
         design, inner = self.design, self.design.heads * self.design.head_size
         self.projections = [design.dense(2 * inner, self.dtype, f"source_{i}") for i in range(design.decoder_layers)]
-        self.stack = Stack(design, self.dtype)
+        self.stack = self.create_stack()
         self.positions = design.relative and RelativeBias(design.heads, *design.relative, self.dtype, causal=True)
+
+    def create_stack(self) -> nn.Module:
+        """A subclass may have other blocks between the attentions. `more` in the methods below is for those."""
+        return Stack(self.design, self.dtype, parent=None)
 
     def remember(self, encoded: Encoded) -> SourceMemory:
         halves = (jnp.split(project(encoded.states), 2, axis=-1) for project in self.projections if encoded.mask.size)
@@ -179,6 +185,7 @@ class TransformerDecoder(Decoder):
         x: Float[Array, "B K D"],
         seeds: Seeds,
         offset: Float[Array, "B K D"] | None,
+        *more: Any,
     ) -> tuple[Decoded, DecoderState]:
         bias = self.positions(position[None], state.length) if self.positions else None
 
@@ -186,10 +193,10 @@ class TransformerDecoder(Decoder):
             return lambda q, k, v: attend_cached(q, k, v, cache, position, state.ancestors, bias)
 
         x = x if offset is None else x + offset.astype(x.dtype)
-        x, caches, attention = self.stack(x, position[None], seeds, list(map(from_cache, state.caches)), memory)
+        x, caches, attention = self.stack(x, position[None], seeds, list(map(from_cache, state.caches)), memory, *more)
         return Decoded(x, x, attention), DecoderState(caches, state.ancestors)
 
-    def teacher_force(self, memory: SourceMemory, x: Float[Array, "B K T D"], seeds: Seeds) -> Decoded:
+    def teacher_force(self, memory: SourceMemory, x: Float[Array, "B K T D"], seeds: Seeds, *more: Any) -> Decoded:
         batch, width, length, _ = x.shape
         bias = self.positions(jnp.arange(length), length)[:, None] if self.positions else None
 
@@ -204,6 +211,7 @@ class TransformerDecoder(Decoder):
             None if seeds is None else seeds.reshape(batch, width * length),
             [causal] * self.design.decoder_layers,
             memory,
+            *more,
         )
         show_attention(self, "decoder", *weights)
         x, attention = (a.reshape(batch, width, length, a.shape[-1]) for a in (x, attention))

@@ -57,7 +57,7 @@ def evaluate(call: Call) -> dict[str, Any]:
         split, examples = _path(arguments.input).name, run.read(_path(arguments.input), _paths(arguments.references))
     result = run.evaluate(split, examples, _path(arguments.output) if arguments.output else None)
     say(f"{result['examples']:,} examples, step {run.step}. The outputs are in {result['hypotheses']}")
-    print_scores(result, run.config.choices.metric)
+    print_scores(result, run.metric_names())
     return result
 
 
@@ -115,9 +115,15 @@ def _n_best_table(arguments: DecodeArguments, given: dict[str, Any]) -> dict[str
 
 def _load_decoder(arguments: DecodeArguments, given: dict[str, Any]) -> "TextRun":
     run = _load(arguments, given)
+    _require_part(run)
     if run.task.output != "text":
         raise UserError(f"{run.workdir} writes no text. Use `seqlab sample`, with --input to start from a file.")
     return run
+
+
+def _require_part(run: Any) -> None:
+    if run.task.output == "mix":
+        run.ask_for_part()
 
 
 def _pairs(arguments: DecodeArguments, run: "TextRun", others: tuple[str, ...]) -> list[Example]:
@@ -139,8 +145,9 @@ def _draw(arguments: DecodeArguments, run: "TextRun", number: int, line: str, ou
 def sample(call: Call) -> dict[str, Any]:
     arguments, given = take(SampleArguments, call.given)
     _require(arguments, "workdir")
-    run = api.load(arguments.workdir, {**given, "checkpoint": arguments.checkpoint, "decode.method": "sample"})
-    for name in call.given.keys() - {*given, *run.task.gallery_flags, "workdir", "checkpoint", "count", "output"}:
+    chosen = {"checkpoint": arguments.checkpoint, "to": arguments.to, "decode.method": "sample"}
+    _require_part(run := api.load(arguments.workdir, given | chosen))
+    for name in call.given.keys() - {*given, *run.task.gallery_flags, *chosen, "workdir", "count", "output"}:
         raise UserError(f"--{name} has no effect with --task={run.config.choices.task}.")
     if "keep" in call.given and not arguments.input:
         raise UserError("--keep has no effect without --input.")
@@ -191,7 +198,8 @@ def list_components(call: Call) -> dict[str, Any]:
 
 
 def _load(arguments: Any, given: dict[str, Any]) -> Any:
-    return api.load(arguments.workdir, given | {name: getattr(arguments, name) for name in options_of(LoadArguments)})
+    own = {name: getattr(arguments, name) for name in options_of(LoadArguments)}
+    return api.load(arguments.workdir, given | own, _path(arguments.input) if arguments.input else None)
 
 
 def _require(arguments: Any, *names: str) -> None:

@@ -19,13 +19,18 @@ class CheckpointArguments:
 
 
 @dataclass(frozen=True)
-class LoadArguments(CheckpointArguments):
+class PartArguments(CheckpointArguments):
+    to: str = option("", "For a run of --task=multitask: the command that picks the output, or a part's name.")
+
+
+@dataclass(frozen=True)
+class LoadArguments(PartArguments):
     ensemble: tuple[str, ...] = option((), "Other runs with the same vocabulary, whose probabilities are averaged in.")
     lm: str = option("", "A run of --task=lm to join the beam search, as --decode.lm_mode says.")
 
 
 @dataclass(frozen=True)
-class CompareArguments(CheckpointArguments):
+class CompareArguments(PartArguments):
     split: Literal["train", "valid", "test"] = option("test", "Which part of the run's data to score.")
 
 
@@ -47,7 +52,7 @@ class DecodeArguments(LoadArguments):
 
 
 @dataclass(frozen=True)
-class SampleArguments(CheckpointArguments):
+class SampleArguments(PartArguments):
     workdir: str = option("", "The run's folder.")
     count: int = option(10, "How many to draw: in all, or for each class, embedding or input.", at_least=1)
     output: str = option("", "A folder to save them in. By default text goes to stdout, and the rest into the run.")

@@ -157,6 +157,10 @@ class Vocabularies(NamedTuple):
     # The text of each id. A token that starts a word starts with a space.
     source_spellings: tuple[str, ...] = ()
     target_spellings: tuple[str, ...] = ()
+    labels: bool = False  # each output is one class
+    # Under --task=multitask: which command starts this part's outputs, and how many there are.
+    command: int = 0
+    commands: int = 0
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ class Metric:
 
     higher_is_better: ClassVar[bool] = True
     # What it is given of each example: the model's output, the log-probability of the first reference, or the
-    # `Likelihood` of a signal.
-    reads: ClassVar[Literal["texts", "log_probs", "likelihoods"]] = "texts"
+    # `Likelihood` of a signal. Or it is given a score for each part of a mix.
+    reads: ClassVar[Literal["texts", "log_probs", "likelihoods", "parts"]] = "texts"
 
     def __init__(self, config: ScoreConfig) -> None:
         self.config = config

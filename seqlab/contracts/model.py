@@ -16,6 +16,7 @@ from seqlab.contracts.batch import PAD, Source, Stream
 # The score of a token that cannot be chosen. Finite, so that 0 × score is 0 and no gradient is NaN.
 FORBIDDEN = -1e9
 _SHOWN = "intermediates"  # the collection that Flax keeps only when asked to
+_LOADS = "loads"  # another such
 
 Memory: TypeAlias = Any  # a pytree that `encode` makes of a source: batch axis B, shared by all K hypotheses
 State: TypeAlias = Any  # a pytree that `step` carries: fixed shapes
@@ -199,6 +200,11 @@ class Model:
             layers.setdefault("source", [prediction.attention])
         return {kind: jnp.stack(weights, axis=1) for kind, weights in layers.items()}
 
+    def expert_loads(self, source: Source, tokens: Int[Array, "B T"]) -> dict[str, Int[Array, " E"]]:
+        """What the module gives to `show_experts` as it reads `tokens`."""
+        shown = self.module.apply({"params": self.params}, source, tokens, method="whole_pass", mutable=[_LOADS])[1]
+        return {layer: counts for (*_, layer), (counts,) in flatten_dict(shown.get(_LOADS, {})).items()}
+
     def blank_features(self, memory: Memory, width: int) -> Float[Array, "B K D"]:
         """Zeros in the shape and type of one step's features."""
 
@@ -218,6 +224,11 @@ def show_attention(
     """Offers self-attention, or attention over the source, for pictures. It costs nothing unless they are asked for."""
     for weights in layers:
         module.sow(_SHOWN, kind, weights)
+
+
+def show_experts(module: nn.Module, layer: str, counts: Int[Array, " E"]) -> None:
+    """Offers the number of tokens that chose each expert."""
+    module.sow(_LOADS, layer, counts)
 
 
 def wide(dtype: Any) -> Any:

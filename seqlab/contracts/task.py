@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from seqlab.config.options import Settings
 from seqlab.config.schema import DataConfig, Presets
@@ -28,7 +28,9 @@ class Task:
     presets: ClassVar[Mapping[str, Presets]] = {}  # by model, where this task needs other settings than its own
     unused: ClassVar[tuple[str, ...]] = ()  # flags that mean nothing to this task, and are refused
     input: ClassVar[str] = "text"  # what the model reads, such as "audio", "pictures", "video" or "nothing"
-    output: ClassVar[str] = "text"  # or "signal": see `SignalTask`
+    output: ClassVar[str] = "text"  # or "signal" for a `SignalTask`, or "mix"
+    # "symbols" and "labels" are never split into subwords, and a mix gives them tokens of their own.
+    writes: ClassVar[Literal["words", "symbols", "labels"]] = "words"
     gallery: ClassVar[str] = "seqlab.galleries:lines"  # the function behind `seqlab sample`
     gallery_flags: ClassVar[tuple[str, ...]] = ()  # what it takes beside --count and --output
     data_config: ClassVar[type[DataConfig]] = DataConfig  # its fields are the --data.* flags, and `config` below

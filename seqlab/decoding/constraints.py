@@ -1,4 +1,4 @@
-"""Constraints that tie an output to its source: its own tokens, or a tree over its words."""
+"""Constraints on an output: its source's own tokens, a tree over its words, or one label."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from seqlab.config.schema import Vocabularies
-from seqlab.contracts.batch import EOS, PAD, Source
+from seqlab.contracts.batch import EOS, PAD, UNK, Source
 from seqlab.data.trees import Grammar
 from seqlab.errors import UserError
 
@@ -86,3 +86,15 @@ class WellFormedTree:
         may_close = (depth > 0) & (nesting[prefix[written - 1]] <= 0) & (done | (depth > 1))
         goes_on = ~done & ((nesting > 0) | (is_leaf & (depth > 0)))
         return goes_on | (may_close & (ids == closer[innermost])) | (done & (depth == 0) & (ids == EOS))
+
+
+class OneLabel:
+    """One class, and then the end."""
+
+    def __init__(self, vocabularies: Vocabularies) -> None:
+        self._is_label = np.array(
+            [token > UNK and bool(text) for token, text in enumerate(vocabularies.target_spellings)]
+        )
+
+    def __call__(self, source: Source, prefixes: Int[Array, "B K T"]) -> Bool[Array, "B K V"]:
+        return jnp.where(prefixes[..., :1] == PAD, self._is_label, np.arange(len(self._is_label)) == EOS)

@@ -12,6 +12,7 @@ from seqlab.config.schema import DecodeConfig, Vocabularies
 from seqlab.contracts.batch import EOS
 from seqlab.contracts.constraint import Constraint
 from seqlab.contracts.medium import Axis
+from seqlab.contracts.model import Model
 from seqlab.contracts.reward import RewardContext
 from seqlab.data.codec import Codec
 from seqlab.data.inputs import token_labels
@@ -24,6 +25,7 @@ from seqlab.metrics.rewards.create import create_reward
 _SHORTEST_SHAPE = 16
 _FULL_BATCH_UP_TO = 64  # source tokens; longer lines go in proportionally smaller batches, to bound memory
 _MOST_HYPOTHESES = 2048  # in one batch, for the same reason
+_expert_loads = jax.jit(Model.expert_loads)
 
 
 class Output(NamedTuple):
@@ -105,6 +107,17 @@ class Decoder:
             for kind, ((queries, down), (keys, across)) in sides.items()
             if kind in maps
         }
+
+    def expert_loads(
+        self, member: Member, lines: Sequence[str], outputs: Sequence[str], batch_size: int
+    ) -> dict[str, list[float]]:
+        sources, targets = self._pairs(lines, outputs)
+        counts = [
+            _expert_loads(member.model, sources.padded(rows, length), targets.padded(rows, length)[0])
+            for rows, length in plan_batches(np.maximum(sources.lengths, targets.lengths), batch_size)
+        ]
+        totals = {layer: np.sum([one[layer] for one in counts], axis=0) for layer in counts[0]}
+        return {layer: (total / total.sum()).tolist() for layer, total in totals.items()}
 
     def _pairs(self, lines: Sequence[str], outputs: Sequence[str]) -> tuple[Sources, Ragged]:
         return self.codec.encode_inputs(lines), self.codec.encode_outputs(outputs)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from seqlab.config.commands import DiagnoseArguments
+from seqlab.config.resolve import component
 from seqlab.config.schema import Config
 from seqlab.decoding.search import Member
 from seqlab.diagnosis.bias import measure_bias
@@ -27,22 +28,22 @@ def diagnose(config: Config, workdir: Path, arguments: DiagnoseArguments, own_lo
     """A loss that is not the run's own starts with a fresh state, at the end of its schedule."""
     checkpoints = Checkpoints(workdir)
     found = checkpoints.find(arguments.checkpoint)
-    setup = prepare(config, workdir, devices.start(1))
-    learner, problem = setup.learner, setup.problem
-    if not isinstance(problem, TextProblem):
-        raise UserError(f"diagnose is for models of text. The gradient of --task={config.choices.task} is exact.")
+    if component("task", config.choices.task).output != "text":
+        raise UserError(f"diagnose is for models of text with one task, not for --task={config.choices.task}.")
+    problem, batches, learner = strand = prepare(config, workdir, devices.start(1)).first
+    assert isinstance(problem, TextProblem)
     model = learner.model.with_params(checkpoints.restore_weights(found)["params"])
     if own_loss:
-        state, step = checkpoints.restore(found, like=learner.initial_state(setup.batches[0])).loss, found
+        state, step = checkpoints.restore(found, like=learner.initial_state(batches[0])).loss, found
     else:
-        state, step = learner.loss.init(model, setup.batches[0], jax.random.key(0)), config.train.steps
+        state, step = learner.loss.init(model, batches[0], jax.random.key(0)), config.train.steps
     member = Member(model, state.get("decoding"), rule_at(config, found if own_loss else 0))
     folder = Path(arguments.output).expanduser() if arguments.output else workdir / "diagnosis"
     stem = f"{config.choices.loss.replace(':', '.')}-step{found}"
     result = {
         **{"loss": config.choices.loss, "step": found, "plot": str(folder / f"{stem}.png")},
         "bias": measure_bias(config.loss, step, config.choices.seed),
-        "variance": measure_variance(setup, model, state, jnp.int32(step), arguments.draws),
+        "variance": measure_variance(strand, model, state, jnp.int32(step), arguments.draws),
         "exposure": errors_by_position(member, problem.codec, problem.validation, config.decode.batch_size),
     }
     write_text(folder / f"{stem}.json", json.dumps(result, indent=2) + "\n")

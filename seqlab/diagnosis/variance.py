@@ -12,24 +12,28 @@ from seqlab.contracts.batch import Batch
 from seqlab.contracts.keys import example_keys
 from seqlab.contracts.loss import LossState
 from seqlab.contracts.model import Model
-from seqlab.training.setup import Setup
+from seqlab.training.setup import Strand
 
 
-def measure_variance(setup: Setup, model: Model, state: LossState, step: Int[Array, ""], draws: int) -> dict[str, Any]:
+def measure_variance(
+    strand: Strand, model: Model, state: LossState, step: Int[Array, ""], draws: int
+) -> dict[str, Any]:
     """Over redraws for the same batch (samples, dropout), and over other batches of its length too."""
     paths = [
         jax.tree_util.keystr(path, simple=True, separator="/") for path, _ in jax.tree.leaves_with_path(model.params)
     ]
-    trained = list(map(setup.learner.trains, paths))
+    trained = list(map(strand.learner.trains, paths))
 
     @jax.jit
     def gradient(model: Model, state: LossState, batch: Batch, seed: int) -> Array:
-        estimate = setup.learner.loss.estimate(model, state, batch, example_keys(jax.random.key(seed), batch.ids), step)
+        estimate = strand.learner.loss.estimate(
+            model, state, batch, example_keys(jax.random.key(seed), batch.ids), step
+        )
         leaves = [leaf for leaf, kept in zip(jax.tree.leaves(estimate.gradient), trained, strict=True) if kept]
         # A loss that leaves the model alone is judged by the gradient of what it does train.
         return ravel_pytree(leaves or estimate.feedback)[0] / estimate.weight
 
-    batches = setup.batches.alike(draws)
+    batches = strand.batches.alike(draws)
     return {
         "draws": draws,
         "examples": int(batches[0].real.sum()),

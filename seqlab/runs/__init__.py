@@ -28,7 +28,7 @@ class Run:
 
     def __init__(self, workdir: Path, checkpoint: str, given: Settings) -> None:
         self.workdir, self._given = workdir, given
-        self.config = config = for_trained_run(given, workdir)
+        self.config = config = self._configure(given)
         self.task = component("task", config.choices.task)()
         devices.start()
         checkpoints, self._dtype = Checkpoints(workdir), devices.compute_dtype(config.train.precision)
@@ -39,6 +39,12 @@ class Run:
         """`partners` are other runs to ensemble with, and `lm` is a language model for the beam search."""
         if partners or lm:
             raise UserError(f"--{'lm' if lm else 'ensemble'} has no effect with --task={self.config.choices.task}.")
+
+    def select(self, to: str, inputs: Path | None = None) -> Any:
+        """The run that --to means, for these `inputs`."""
+        if to:
+            raise UserError(f"--to has no effect with --task={self.config.choices.task}.")
+        return self
 
     def examples(self, split: str) -> Any:
         raise NotImplementedError
@@ -72,6 +78,10 @@ class Run:
         write_text(path, text)
         return {**scores, "step": self.step, "examples": len(examples), "hypotheses": str(path)}
 
+    def metric_names(self) -> Sequence[str]:
+        """The main figures in what `evaluate` returns."""
+        return self.config.choices.metric
+
     def file_name(self, name: str, content: bytes, *notes: str) -> str:
         """The checksum keeps what other data or other settings give from replacing this file."""
         stem, _, suffix = name.rpartition(".")
@@ -79,7 +89,10 @@ class Run:
 
     def _with(self, options: Settings) -> Config:
         given = {f"decode.{name}": value for name, value in options.items()}
-        return for_trained_run({**self._given, **given}, self.workdir) if given else self.config
+        return self._configure({**self._given, **given}) if given else self.config
+
+    def _configure(self, given: Settings) -> Config:
+        return for_trained_run(given, self.workdir)
 
 
 def compare(runs: Sequence[Run], split: str) -> list[dict[str, Any]]:

@@ -81,7 +81,9 @@ class SignalRun(Run):
 
     def check_count(self, count: int) -> None:
         if not 0 < count <= MOST_EXAMPLES or count * np.prod(self.signal.frame) > MOST_VALUES:
-            raise UserError(f"Cannot draw {count:,}: the limit is {MOST_EXAMPLES:,} examples or {MOST_VALUES:,} values.")
+            raise UserError(
+                f"Cannot draw {count:,}: the limit is {MOST_EXAMPLES:,} examples or {MOST_VALUES:,} values."
+            )
 
     def probabilities(self, examples: np.ndarray, conditions: Mapping[str, Any] | None = None) -> np.ndarray:
         """The softmax of each value given those before it, on a new last axis. A clip's given frames have none."""

@@ -29,7 +29,7 @@ _BATCHES_AT_A_TIME = 64  # lines are sorted by length within this many batches
 class TextRun(Run):
     def __init__(self, workdir: Path, checkpoint: str, given: Settings) -> None:
         super().__init__(workdir, checkpoint, given)
-        config, self.codec = self.config, Codec.load(self.task, self.config.data, workdir)
+        config, self.codec = self.config, self._load_codec()
         model = Model(self._weights["params"], config.model.build(self.codec.sizes, self._dtype), self._dtype)
         self.members = [Member(model, self._weights.get("decoding"), rule_at(config, self.step))]
         self._decoder = Decoder(self.codec, reward_context(config, self.codec))
@@ -104,6 +104,14 @@ class TextRun(Run):
             texts=lambda: self.decode(sources, **options),
             log_probs=lambda: self.log_probs(sources, [example.references[0] for example in examples]),
         )
+
+    def expert_loads(self, examples: Sequence[Example]) -> dict[str, list[float]]:
+        """For each mixture of experts, the share of its work that each one does, as the references are read."""
+        sources, references = [e.source for e in examples], [e.references[0] for e in examples]
+        return self._decoder.expert_loads(self.members[0], sources, references, self.config.decode.batch_size)
+
+    def _load_codec(self) -> Codec:
+        return Codec.load(self.task, self.config.data, self.workdir)
 
     def _with(self, options: Settings) -> Config:
         config = super()._with(options)

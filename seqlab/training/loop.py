@@ -55,9 +55,11 @@ class Loop:
 
     def _update(self) -> None:
         started = time.perf_counter()
-        batch = self._setup.batches[self._progress.step]
-        self._state, statistics = self._setup.learner.update(self._state, batch)
-        self._pending.append(statistics)
+        name, own_step = self._setup.turn(self._progress.step)
+        strand = self._setup.strands[name]
+        batch = strand.batches[own_step]
+        self._state, statistics = strand.learner.update(self._state, batch)
+        self._pending.append({**statistics, f"{name}/loss": statistics["loss"]} if name else statistics)
         if len(self._pending) > _STEPS_AHEAD:
             jax.block_until_ready(self._pending[-_STEPS_AHEAD])
         self._progress.step += 1
@@ -67,7 +69,10 @@ class Loop:
 
     def _log(self) -> None:
         started, step = time.perf_counter(), self._progress.step
-        sums = jax.tree.map(lambda *steps: sum(map(float, steps)), *jax.device_get(self._pending))
+        sums: dict[str, tuple[float, float]] = {}
+        for name, (total, size) in (item for row in jax.device_get(self._pending) for item in row.items()):
+            before = sums.get(name, (0.0, 0.0))
+            sums[name] = before[0] + float(total), before[1] + float(size)
         means = {name: total / size for name, (total, size) in sums.items() if size}
         if not all(math.isfinite(means[name]) for name in ("loss", "gradient_norm")):
             raise UserError(
@@ -75,7 +80,7 @@ class Loop:
                 "Train again with a lower --train.learning_rate."
             )
         self._progress.loss = means.pop("loss")
-        rate = float(self._setup.learner.rate(step - 1))
+        rate = float(self._setup.first.learner.rate(step - 1))
         speed = round(self._tokens / (self._seconds + time.perf_counter() - started))
         self._logs.write(
             step, "train", {"loss": self._progress.loss, **means, "learning_rate": rate, "tokens_per_second": speed}
@@ -103,8 +108,12 @@ class Loop:
     def _scores(self) -> dict[str, Any]:
         config, setup = self._config, self._setup
         params, weights = on_one_device((self._state.average, self._state.loss.get("decoding")))
-        member = Member(setup.learner.model.with_params(params), weights, rule_at(config, self._progress.step))
-        return setup.problem.validate(member)
+        rule = rule_at(config, self._progress.step)
+        scores = {
+            name: strand.problem.validate(Member(strand.learner.model.with_params(params), weights, rule))
+            for name, strand in setup.strands.items()
+        }
+        return setup.problems.summarise(scores)
 
 
 def is_finished(config: TrainConfig, progress: Progress) -> bool:

@@ -1,5 +1,6 @@
 """What the training loop needs of a task's data, whether its outputs are text or signals."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,8 +16,9 @@ from seqlab.metrics.scoring import needs
 
 
 class Problem(Protocol):
-    """It is built from (task, config, origin), which reads and checks all input."""
+    """One task's data, ready to train on."""
 
+    config: Config
     unit: str  # what its items are called
 
     @property
@@ -28,13 +30,33 @@ class Problem(Protocol):
 
     def items(self, module: Architecture) -> Items: ...
 
-    def fingerprint(self) -> str: ...
-
     def loss_context(self) -> Any: ...
 
     def validate(self, member: Member) -> dict[str, Any]: ...
 
+
+class Problems(Protocol):
+    """All of a run's data. It is made from (task, config, origin), which reads and checks all input."""
+
+    def parts(self) -> dict[str, tuple[Problem, int]]:
+        """Each with its updates in a round. A task that stands alone has no name."""
+
+    def summarise(self, scores: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+        """From those of each part."""
+
+    def fingerprint(self) -> str: ...
+
     def save(self, workdir: Path) -> None: ...
+
+
+class Alone:
+    """Makes `Problems` of one `Problem`."""
+
+    def parts(self: Any) -> dict[str, tuple[Problem, int]]:
+        return {"": (self, 1)}
+
+    def summarise(self, scores: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+        return scores[""]
 
 
 def origin(config: Config, workdir: Path) -> Path | None:
@@ -47,7 +69,7 @@ def origin(config: Config, workdir: Path) -> Path | None:
 
 def check_metrics(config: Config, task: Task) -> None:
     needed, listed = needs(config.choices.metric, config.score), ",".join(config.choices.metric)
-    if needed - {"text": {"texts", "log_probs"}, "signal": {"likelihoods"}}[task.output]:
+    if needed - {"text": {"texts", "log_probs"}, "signal": {"likelihoods"}, "mix": {"parts"}}[task.output]:
         usual = ",".join(task.defaults.get("metric", ("bleu",)))
         raise UserError(f"--metric={listed} does not suit --task={config.choices.task}. Its own is {usual}.")
     if "texts" in needed and not task.conditional:

@@ -48,9 +48,9 @@ def _continue(setup: Setup, workdir: Path) -> Progress:
     if last is not None and is_finished(config.train, progress):
         say(f"{workdir} has already finished, at step {progress.step}.")
         return progress
-    state = setup.learner.initial_state(setup.batches[0])
+    state = setup.first.learner.initial_state(setup.first.batches[0])
     if last is None:
-        setup.problem.save(workdir)
+        setup.problems.save(workdir)
     else:
         state = checkpoints.restore(last, like=state)
         say(f"Resuming from step {last}.")

@@ -11,18 +11,19 @@ from seqlab.data.tasks.signal import SignalTask, load_signal, save_signal
 from seqlab.decoding.density import likelihoods, pieces_of
 from seqlab.decoding.search import Member
 from seqlab.metrics.scoring import score
+from seqlab.training.problem import Alone
 
 
-class SignalProblem:
+class SignalProblem(Alone):
     unit = "pieces"
 
     def __init__(self, task: SignalTask, config: Config, origin: Path | None) -> None:
-        self._config, self._train = config, task.signals(config.data, "train", load_signal(origin) if origin else None)
+        self.config, self._train = config, task.signals(config.data, "train", load_signal(origin) if origin else None)
         self.interface = self._train.signal
         self.validation = task.signals(config.data, "valid", self.interface)
 
     def items(self, module: Architecture) -> Pieces:
-        return pieces_of(self._train, module, self._config)
+        return pieces_of(self._train, module, self.config)
 
     def fingerprint(self) -> str:
         return self._train.fingerprint()
@@ -31,8 +32,8 @@ class SignalProblem:
         return self.interface
 
     def validate(self, member: Member) -> dict[str, Any]:
-        outputs = {"likelihoods": likelihoods(member.model, self.validation, self._config)}
-        return score(outputs, (), self._config.choices.metric, self._config.score)
+        outputs = {"likelihoods": likelihoods(member.model, self.validation, self.config)}
+        return score(outputs, (), self.config.choices.metric, self.config.score)
 
     def save(self, workdir: Path) -> None:
         save_signal(self.interface, workdir)

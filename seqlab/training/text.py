@@ -20,21 +20,28 @@ from seqlab.errors import UserError
 from seqlab.metrics.rewards.create import create_reward
 from seqlab.metrics.scoring import gather, needs, score
 from seqlab.report.console import say
+from seqlab.training.problem import Alone
 
 
-class TextProblem:
+def text_problem(task: Task, config: Config, origin: Path | None) -> "TextProblem":
+    examples, validation = (read_split(task, config, split) for split in ("train", "valid"))
+    codec = Codec.load(task, config.data, origin) if origin else Codec.learn(task, config.data, examples)
+    return TextProblem(config, codec, examples, validation)
+
+
+class TextProblem(Alone):
     unit = "pairs"
 
-    def __init__(self, task: Task, config: Config, origin: Path | None) -> None:
-        examples, self.validation = (read_split(task, config, split) for split in ("train", "valid"))
-        self.codec, self._corpus = _tokenise(task, config, examples, origin)
+    def __init__(self, config: Config, codec: Codec, examples: Sequence[Example], validation: list[Example]) -> None:
+        self.codec, self._corpus = _tokenise(config, codec, examples)
+        self.validation = validation
         try:
             self.codec.encode_inputs([example.source for example in self.validation], keep=True)
             if "log_probs" in needs(config.choices.metric, config.score):
                 self.codec.encode_outputs([example.references[0] for example in self.validation])
         except UserError as error:
             raise UserError(f"In the validation data: {error}") from None
-        self.interface, self._config = self.codec.sizes, config
+        self.interface, self.config = self.codec.sizes, config
         self._decoder = Decoder(self.codec, reward_context(config, self.codec))
 
     def items(self, module: Architecture) -> Corpus:
@@ -44,7 +51,7 @@ class TextProblem:
         return self._corpus.fingerprint()
 
     def loss_context(self) -> LossContext:
-        config, corpus = self._config, self._corpus
+        config, corpus = self.config, self._corpus
         return LossContext(
             reward=create_reward(config.choices.reward, reward_context(config, self.codec)),
             vocabulary_size=self.interface.target_size,
@@ -53,7 +60,7 @@ class TextProblem:
         )
 
     def validate(self, member: Member) -> dict[str, Any]:
-        config, decoder = self._config, self._decoder
+        config, decoder = self.config, self._decoder
         method = "greedy" if config.train.validate_with == "greedy" else config.decode.method
         sources, references = zip(*self.validation, strict=True)
         options = dataclasses.replace(config.decode, method=method, n_best=1)
@@ -84,8 +91,7 @@ def reward_context(config: Config, codec: Codec) -> RewardContext:
     return RewardContext(codec.target.spellings, config.score.tokenize, config.score.lowercase, training_references)
 
 
-def _tokenise(task: Task, config: Config, examples: Sequence[Example], origin: Path | None) -> tuple[Codec, Corpus]:
-    codec = Codec.load(task, config.data, origin) if origin else Codec.learn(task, config.data, examples)
+def _tokenise(config: Config, codec: Codec, examples: Sequence[Example]) -> tuple[Codec, Corpus]:
     if config.data.prefix:
         say(f"Every source starts with {config.data.prefix!r} (--data.prefix).")
     corpus = Corpus(examples, codec, config.data.max_length)
