@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
-from jaxtyping import PyTree
+from jaxtyping import Array, Key, PyTree
 
 from seqlab import registry
 from seqlab.config import published, saved
@@ -75,11 +75,11 @@ def prepare(config: Config, workdir: Path, devices: Sequence[Any]) -> Setup:
             f"{own.padding:.0%} padding; {len(problem.validation):,} to validate on"
         )
 
-    def fresh() -> PyTree:
-        key = jax.random.key(seed)
+    @jax.jit  # as one program, in which what the parts share is drawn once
+    def draw(key: Key[Array, ""]) -> PyTree:
         return _merged([Model.create(modules[name], dtype, key, batches[name][0].source).params for name in parts])
 
-    params = _initial_params(config, workdir, next(iter(parts.values()))[0], fresh)
+    params = _initial_params(config, workdir, next(iter(parts.values()))[0], lambda: draw(jax.random.key(seed)))
     params = jax.tree.map(lambda x: jnp.asarray(x, wide(dtype)), params)
     size = sum(x.size for x in jax.tree.leaves(params))
     say(f"{size:,} parameters in {dtype} on {len(devices)} × {devices[0].device_kind}")
