@@ -43,7 +43,7 @@ def pixels_from_arrays(config: Any, arrays: Arrays, signal: Signal | None) -> Si
 
 
 def moving_digits(config: Any, path: str, split: str, signal: Signal | None) -> Signals:
-    digits, side = read_arrays(path, split).values, config.size or SIDE
+    digits, side = read_arrays(path, split).values, (_size(config, signal) or (SIDE,))[0]
     if max(digits.shape[2:4]) >= SIDE or digits.shape[1] > 1:
         raise UserError(f"--data.path={path}: the pictures that move must be stills of under {SIDE} pixels a side.")
     count = {"train": _TRAINING_CLIPS, "valid": _VALIDATION_CLIPS, "test": config.test_clips}[split]
@@ -66,6 +66,10 @@ def sounds(config: Any, entries: Sequence[Entry], signal: Signal | None, keep: b
 
 
 def _size(config: Any, signal: Signal | None) -> tuple[int, ...] | None:
+    if signal and config.size and signal.frame[:2] != (config.size,) * 2:
+        raise UserError(
+            f"--data.size={config.size}, but the model was trained on {signal.frame[1]} × {signal.frame[0]}."
+        )
     return signal.frame[:2] if signal else (config.size,) * 2 if config.size else None
 
 

@@ -44,6 +44,11 @@ class VideoConfig(SignalConfig):
     def stride(self) -> int:
         return self.frames - self.given
 
+    def unused(self) -> tuple[str, ...]:
+        from seqlab.data.signals.arrays import holds_arrays
+
+        return () if holds_arrays(self.path) else ("data.test_clips",)
+
 
 class Video(SignalTask):
     input = "frames"

@@ -36,6 +36,17 @@ def _taps(x: Float[Array, "... T D"], kernel: int, dilation: int, ahead: int) ->
     return jnp.concatenate([padded[..., tap * dilation :, :][..., : x.shape[-2], :] for tap in range(kernel)], axis=-1)
 
 
+def halve(x: Float[Array, "... H W D"]) -> Float[Array, "... H/2 W/2 D"]:
+    """The maximum of each 2 × 2 square.
+
+    The gradient of a windowed reduction is slow. That of `max` divides by the number of inputs that equal it, which is
+    0 where XLA computes the inputs again and rounds them differently.
+    """
+    *lead, height, width, features = x.shape
+    rows = jnp.maximum(*jnp.unstack(x.reshape(*lead, height // 2, 2, width // 2, 2, features), axis=-4))
+    return jnp.maximum(*jnp.unstack(rows, axis=-2))
+
+
 class Buffered:
     """`causal` for one position. Each call uses the next of `rings`, and leaves it updated in `written`.
 

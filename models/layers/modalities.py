@@ -7,14 +7,20 @@ from flax import linen as nn
 from jaxtyping import Array, Bool, Float
 
 from seqlab.contracts.batch import Source, Stream
+from seqlab.models.layers.convolution import halve
 
 Grid = Float[Array, "B H W D"]
 
 
-def _patches(x: Grid, height: int, width: int) -> Float[Array, "B H/height W/width height*width D"]:
-    x = jnp.pad(x, ((0, 0), (0, -x.shape[1] % height), (0, -x.shape[2] % width), (0, 0)))
+def _padded(x: Grid, height: int, width: int) -> Grid:
+    """To multiples of these."""
+    return jnp.pad(x, ((0, 0), (0, -x.shape[1] % height), (0, -x.shape[2] % width), (0, 0)))
+
+
+def _patches(x: Grid, height: int, width: int) -> Grid:
+    x = _padded(x, height, width)
     x = x.reshape(len(x), -1, height, x.shape[2] // width, width, x.shape[3]).swapaxes(2, 3)
-    return x.reshape(*x.shape[:3], height * width, -1)
+    return x.reshape(*x.shape[:3], -1)
 
 
 class Reducer(nn.Module):
@@ -40,12 +46,11 @@ class Reducer(nn.Module):
             mixed: Any = sum(padded[:, i : i + height, j : j + width] * taps[i, j] for i in range(3) for j in range(3))
             return nn.LayerNorm(dtype=self.dtype)(nn.Dense(features, dtype=self.dtype)(mixed))
 
-        x = _patches(real(x.astype(self.dtype)), *self.patch)
-        x = nn.Dense(self.channels[0], dtype=self.dtype)(x.reshape(*x.shape[:3], -1))
+        x = nn.Dense(self.channels[0], dtype=self.dtype)(_patches(real(x.astype(self.dtype)), *self.patch))
         lengths = -(-lengths // self.patch[0])
         for index, features in enumerate(self.channels[1:]):
             inner = step(step(x, features, f"first_{index}"), features, f"second_{index}")
-            x = _patches(real(inner), 2, 2).max(axis=3) + nn.Dense(features, dtype=self.dtype)(x[:, ::2, ::2])
+            x = halve(_padded(real(inner), 2, 2)) + nn.Dense(features, dtype=self.dtype)(x[:, ::2, ::2])
             lengths = -(-lengths // 2)
         return Stream(x, lengths)
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, Key
 from seqlab.contracts.batch import Stream
 from seqlab.errors import UserError
 from seqlab.models.configs.lips import WatchingConfig
-from seqlab.models.layers.convolution import centred
+from seqlab.models.layers.convolution import centred, halve
 from seqlab.models.layers.dropout import Dropout
 from seqlab.models.layers.encoder_decoder import read_stream
 
@@ -36,11 +36,9 @@ class Spatiotemporal(nn.Module):
 
 
 def _pool(x: Array) -> Array:
-    """The maximum of each 2 × 2 square of [B, S, H, W, C]. Its gradient is far cheaper than a windowed reduction's."""
-    *lead, height, width, channels = x.shape
+    height, width = x.shape[2:4]
     if min(height, width) < 2:
         raise UserError(
             "--model.stages halves the picture until nothing is left. Raise --data.height and --data.width."
         )
-    x = x[:, :, : height - height % 2, : width - width % 2]
-    return x.reshape(*lead, height // 2, 2, width // 2, 2, channels).max(axis=(3, 5))
+    return halve(x[:, :, : height - height % 2, : width - width % 2])

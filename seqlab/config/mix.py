@@ -13,6 +13,7 @@ from seqlab.config.resolve import component, matches, resolve
 from seqlab.config.schema import Config, DecodeConfig, ScoreConfig
 from seqlab.errors import UserError, did_you_mean
 
+FOR_EACH_PART = ("metric", "decode.", "score.")  # where a trained mix is given them
 _OWN = ("task", "metric", "reward", "data.", "decode.", "score.", "train.batch_tokens")
 _SHARED = ("data.vocab", "data.source_vocab", "data.vocab_size")
 _MOST_WEIGHT = 1000
@@ -24,17 +25,17 @@ class Part(NamedTuple):
     weight: int  # its updates in each round
     settings: Settings  # all its own flags, resolved
 
-    def config(self, whole: Config, given: Settings | None = None) -> Config:
-        """The model, the loss and the optimiser are those of the whole, and so is any search flag that was changed."""
+    def config(self, whole: Config, given: Settings | None = None, alone: bool = False) -> Config:
+        """The model, the loss and the optimiser are those of the whole, and so is any search flag that was changed.
+
+        A flag that is `given` may have no effect on this part, unless it is used `alone`.
+        """
         usual = options_of(DecodeConfig, "decode.") | options_of(ScoreConfig, "score.")
-        changed = {
-            name: value for name, value in whole.flags().items() if name in usual and value != usual[name].default
-        }
-        named = {name: value for name, value in changed.items() if name in registry.BY_FLAG}  # the user has vouched
-        named |= {
-            name: value for name, value in (given or {}).items() if matches(name, ("metric", "decode.", "score."))
-        }
-        own = resolve({**_architecture(whole), **named}, {**self.settings, **changed})
+        changed = {name: x for name, x in whole.flags().items() if name in usual and x != usual[name].default}
+        changed |= (asked := {name: x for name, x in (given or {}).items() if matches(name, FOR_EACH_PART)})
+        # The user has vouched for any import path among them.
+        checked = {name: x for name, x in changed.items() if name in registry.BY_FLAG or (alone and name in asked)}
+        own = resolve({**_architecture(whole), **checked}, {**self.settings, **changed})
         choices = dataclasses.replace(own.choices, loss=whole.choices.loss, seed=whole.choices.seed)
         train = dataclasses.replace(whole.train, batch_tokens=own.train.batch_tokens)
         return dataclasses.replace(own, choices=choices, model=whole.model, loss=whole.loss, train=train)

@@ -77,6 +77,12 @@ def for_trained_run(given: Settings, workdir: Path) -> Config:
     return resolve(given, _without(before, ("reward",)) if "reward" not in given else before)
 
 
+def trained_task(given: Settings, workdir: Path) -> str:
+    stored = _only(saved.read_run(workdir), ("task",))
+    _refuse_stored_code(vouched(given, workdir), stored)
+    return str(stored.get("task", Choices.task))
+
+
 def for_diagnosis(given: Settings, workdir: Path) -> tuple[Config, bool]:
     """The run's own settings, and True; or those that fine-tuning it under other loss flags would have, and False."""
     before = saved.read_run(workdir)

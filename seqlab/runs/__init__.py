@@ -8,7 +8,7 @@ from typing import Any
 
 from seqlab import registry
 from seqlab.config.options import Settings
-from seqlab.config.resolve import component, for_trained_run
+from seqlab.config.resolve import component, for_trained_run, trained_task
 from seqlab.config.schema import Config
 from seqlab.contracts.metric import References
 from seqlab.errors import UserError
@@ -19,7 +19,7 @@ from seqlab.training.checkpoints import Checkpoints
 
 
 def open_run(workdir: Path, checkpoint: str, given: Settings) -> Any:
-    task = component("task", for_trained_run(given, workdir).choices.task)
+    task = component("task", trained_task(given, workdir))
     return pkgutil.resolve_name(registry.RUNS[task.output])(workdir, checkpoint, given)
 
 

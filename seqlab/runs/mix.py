@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from seqlab.config.mix import read_mix
+from seqlab import registry
+from seqlab.config.mix import FOR_EACH_PART, read_mix
 from seqlab.config.options import Settings
-from seqlab.config.resolve import for_trained_run
+from seqlab.config.resolve import for_trained_run, matches
 from seqlab.config.schema import Config
 from seqlab.contracts.task import Example
 from seqlab.data.codec import Codec
@@ -21,21 +22,27 @@ from seqlab.runs.text import TextRun
 from seqlab.training.text import read_split
 
 
+def _whole(given: Settings, workdir: Path) -> Config:
+    """Whether a search flag has an effect is for each part to say."""
+    own = {name: x for name, x in given.items() if name in registry.BY_FLAG or not matches(name, FOR_EACH_PART)}
+    return for_trained_run(own, workdir)
+
+
 class PartRun(TextRun):
-    def __init__(self, workdir: Path, checkpoint: str, given: Settings, mix: Mix, name: str) -> None:
-        self._mix, self.name = mix, name
+    def __init__(self, workdir: Path, checkpoint: str, given: Settings, mix: Mix, name: str, alone: bool) -> None:
+        self._mix, self.name, self._alone = mix, name, alone
         super().__init__(workdir, checkpoint, given)
 
     def examples(self, split: str) -> list[Example]:
         """From the mix's file as it is now, so that data may move."""
-        whole = for_trained_run({**self._given, "data.parts": self.name}, self.workdir)
+        whole = _whole({**self._given, "data.parts": self.name}, self.workdir)
         return read_split(self.task, read_mix(whole)[0].config(whole), split)
 
     def file_name(self, name: str, content: bytes, *notes: str) -> str:
         return super().file_name(f"{self.name}-{name}", content, *notes)
 
     def _configure(self, given: Settings) -> Config:
-        return self._mix.parts[self.name].config(for_trained_run(given, self.workdir), given)
+        return self._mix.parts[self.name].config(_whole(given, self.workdir), given, self._alone)
 
     def _load_codec(self) -> Codec:
         return self._mix.codecs[self.name]
@@ -64,7 +71,7 @@ class MixRun(Run):
             found = suited or found  # then it is a list of paths
         if found[0] != to and len(found) > 1 and (inputs is None or len({*map(self._medium_kind, found)}) > 1):
             raise UserError(f"--to={to} could mean {' or '.join(found)}. Name one of them.")
-        return self._part(found[0])
+        return self._part(found[0], True)
 
     def decode(self, lines: Iterable[str], to: str = "", **options: Any) -> list[str]:
         """The best output of the command `to` for each line. All lines are text, or all paths of one kind."""
@@ -85,7 +92,7 @@ class MixRun(Run):
 
     def parts(self) -> list[PartRun]:
         """Those that this run trained."""
-        return [self._part(name) for name in self.config.flags()["data.parts"] or self.names]
+        return [self._part(name, False) for name in self.config.flags()["data.parts"] or self.names]
 
     def metric_names(self) -> Sequence[str]:
         return [*(f"{run.name}/{metric}" for run in self.parts() for metric in run.metric_names()), "overall"]
@@ -98,6 +105,9 @@ class MixRun(Run):
 
     def ask_for_part(self, problem: str = "--to is missing.") -> NoReturn:
         raise UserError(f"{problem} The choices: {', '.join(self._choices())}.")
+
+    def _configure(self, given: Settings) -> Config:
+        return _whole(given, self.workdir)
 
     def _choices(self) -> list[str]:
         return list(dict.fromkeys([*(part.command for part in self._mix.parts.values()), *self.names]))

@@ -104,7 +104,7 @@ def test_a_mistake_in_the_file_is_named(tmp_path, content, message):
 
 @pytest.mark.parametrize("model", ["multimodel", pytest.param("show_attend_tell", marks=pytest.mark.slow)])
 def test_classification(command, shades, tmp_path, model):
-    flags = {"task": "classification", "model": model, "size": "tiny", "data.side": 8, "train.steps": 100, "devices": 1}
+    flags = {"task": "classification", "model": model, "size": "tiny", "data.side": 8, "train.steps": 200, "devices": 1}
     assert seqlab.train({**flags, "data.path": shades, "workdir": tmp_path})["accuracy"] == 100
     assert command("decode", workdir=tmp_path, input=shades / "pitch black" / "0.png")[1] == ["pitch black"]
     with pytest.raises(SystemExit, match="--to has no effect"):
@@ -197,7 +197,7 @@ def test_a_mix_resumes_exactly_and_takes_a_sequence_level_loss(mix, tmp_path):
     assert one.tobytes() == again.tobytes()
     assert_close(two, one, 1e-7)
 
-    tuning = {"init_from": whole, "loss": "reinforce", "train.steps": 3, "devices": 1}
+    tuning = {"init_from": whole, "loss": "reinforce", "data.parts": "flip", "train.steps": 3, "devices": 1}
     assert np.isfinite(seqlab.train({**tuning, "workdir": tmp_path / "tuned"})["loss"])
     assert len(seqlab.compare([whole, tmp_path / "tuned"], {"to": "flip"})) == 2
     with pytest.raises(UserError, match="has no part parse"):
@@ -215,3 +215,10 @@ def test_lips_and_a_language_model_mix_too(command, toy, mouthed, tmp_path):
     last = read_history(tmp_path / "run")[-1]
     assert last["lips/wer"] < 25 and last["text/perplexity"] < 8
     assert len(command("sample", workdir=tmp_path / "run", to="text", count=3)[1]) == 3
+    # The whole has no use for a temperature, and the language model none for a beam.
+    assert seqlab.load(tmp_path / "run", {"to": "text", "decode.temperature": 0.5}).decode(["red"])[0].startswith("red")
+    assert [
+        part.config.decode.beam_size for part in seqlab.load(tmp_path / "run", {"decode.beam_size": 2}).parts()
+    ] == [2, 2]
+    with pytest.raises(UserError, match="no effect"):
+        seqlab.load(tmp_path / "run", {"to": "text", "decode.beam_size": 2})
