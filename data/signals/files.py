@@ -33,7 +33,7 @@ def find_all(path: Path, suffixes: tuple[str, ...]) -> list[Entry]:
     if path.is_file() and path.suffix.lower() not in (".tsv", ".csv"):
         return [Entry(path, label := clean(path.absolute().parent.name), "train", label)]
     if found := manifest.find(path):
-        entries = list({entry.path: entry for entry in manifest.read_manifest(found, needed=("path",))}.values())
+        entries = _one_for_each_file(manifest.read_manifest(found, needed=("path",)))
     else:
         entries = [_entry(path, file) for file in _walk(path, suffixes)]
         in_splits = [entry for entry in entries if entry.path.relative_to(path).parts[0].lower() in SPLIT_OF]
@@ -42,6 +42,15 @@ def find_all(path: Path, suffixes: tuple[str, ...]) -> list[Entry]:
     if not entries:
         raise UserError(f"{found or path} has no file that ends in {', '.join(suffixes)}.")
     return entries
+
+
+def _one_for_each_file(rows: Sequence[Entry]) -> list[Entry]:
+    """A file with several texts, as in a manifest of captions, has no class."""
+    entries: dict[Path, Entry] = {}
+    for row in rows:
+        if entries.setdefault(row.path, row).text != row.text:
+            entries[row.path] = row._replace(text="")
+    return list(entries.values())
 
 
 def _walk(root: Path, suffixes: tuple[str, ...]) -> list[Path]:

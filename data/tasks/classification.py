@@ -43,7 +43,7 @@ class Classification(PictureTask):
         else:
             examples = [Example(str(e.path), (e.text,)) for e in files.find_split(config.path, Pixels.suffixes, split)]
         for path in (Path(example.source) for example in examples if not any(example.references)):
-            raise UserError(f"{config.path}: {path.name} has no class. Name it by a folder or a manifest's column.")
+            raise UserError(f"{config.path}: {path.name} has no class, or several. Name one by a folder or a column.")
         return examples
 
     def prepare_target(self, text: str) -> str:

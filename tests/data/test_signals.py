@@ -153,6 +153,9 @@ def test_a_manifest_of_sounds_needs_only_paths(tmp_path):
     config = AudioConfig(str(tmp_path / "full.csv"), condition=("speaker", "class", "mels"))
     full = Audio().signals(config, "train", None).signal
     assert (full.names, full.rate, full.hop) == ({"class": ("x", "y"), "speaker": ("p", "q")}, 11000, 110)
+    (tmp_path / "full.csv").write_text(f"path;label;speaker\n{rows}{rows.replace('x', 'z')}")
+    with pytest.raises(UserError, match="or several"):
+        Audio().signals(config, "train", None)
 
 
 def test_clips_keep_every_frame_at_any_rate(tmp_path):
