@@ -74,7 +74,9 @@ def name_labels(labels: Mapping[str, Sequence[str]]) -> tuple[tuple[str, tuple[s
     """`Signal.labels`, from those of each training example."""
     for kind, given in labels.items():
         if "" in given or len(set(given)) < 2:
-            problem = "some training examples have none, or several" if "" in given else "all training examples have the same"
+            problem = (
+                "some training examples have none, or several" if "" in given else "all training examples have the same"
+            )
             raise UserError(f"--data.condition={kind}, but {problem}. Name it by a folder or a manifest's column.")
     return tuple((kind, tuple(sorted(set(given), key=_natural))) for kind, given in labels.items())
 

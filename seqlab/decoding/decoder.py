@@ -19,7 +19,7 @@ from seqlab.data.inputs import token_labels
 from seqlab.data.ragged import Ragged, Sources
 from seqlab.decoding.search import Member, Plan, attention_maps, log_probability, search
 from seqlab.decoding.stepper import Hypotheses
-from seqlab.errors import UserError
+from seqlab.errors import UserError, advising_on_memory
 from seqlab.metrics.rewards.create import create_reward
 
 _SHORTEST_SHAPE = 16
@@ -49,6 +49,7 @@ class Decoder:
         # Cached, because a new function would mean a new compilation.
         self._utility = functools.cache(lambda name: create_reward(name, reward_context))
 
+    @advising_on_memory("Lower --decode.batch_size or --decode.beam_size.")
     def decode(
         self,
         members: Sequence[Member],
@@ -82,6 +83,7 @@ class Decoder:
                     raise UserError(f"Line {first + row + 1} has no allowed output with a finite score.")
         return outputs
 
+    @advising_on_memory("Lower --decode.batch_size.")
     def log_probs(
         self, members: Sequence[Member], lines: Sequence[str], outputs: Sequence[str], batch_size: int
     ) -> list[float]:

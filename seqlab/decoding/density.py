@@ -19,6 +19,7 @@ from seqlab.contracts.signal import WHITE, Likelihood
 from seqlab.data.batching import Batches
 from seqlab.data.signals.corpus import Pieces, Signals
 from seqlab.decoding.sampling import inverse_cdf, temper, truncate
+from seqlab.errors import advising_on_memory
 from seqlab.report.console import track
 
 _GREYS = np.arange(WHITE + 1) / WHITE
@@ -45,6 +46,7 @@ def likelihoods(model: Model, signals: Signals, config: Config) -> list[Likeliho
     return [Likelihood(total, bound, int(frames), int(frames) * size) for total, bound, frames in totals.tolist()]
 
 
+@advising_on_memory("Lower --decode.batch_size or --count.")
 def sample(model: Model, source: Source, known: np.ndarray, options: DecodeConfig, seed: int) -> np.ndarray:
     """Fills in the values of `known` [samples, frames, *frame] that are `FREE`.
 

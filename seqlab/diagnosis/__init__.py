@@ -27,12 +27,12 @@ from seqlab.training.text import TextProblem
 def diagnose(config: Config, workdir: Path, arguments: DiagnoseArguments, own_loss: bool) -> dict[str, Any]:
     """A loss that is not the run's own starts with a fresh state, at the end of its schedule."""
     checkpoints = Checkpoints(workdir)
-    found = checkpoints.find(arguments.checkpoint)
     if component("task", config.choices.task).output != "text":
         raise UserError(f"diagnose is for models of text with one task, not for --task={config.choices.task}.")
     problem, batches, learner = strand = prepare(config, workdir, devices.start(1)).first
     assert isinstance(problem, TextProblem)
-    model = learner.model.with_params(checkpoints.restore_weights(found)["params"])
+    found, weights = checkpoints.weights(arguments.checkpoint)
+    model = learner.model.with_params(weights["params"])
     if own_loss:
         state, step = checkpoints.restore(found, like=learner.initial_state(batches[0])).loss, found
     else:

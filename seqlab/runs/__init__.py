@@ -31,9 +31,8 @@ class Run:
         self.config = config = self._configure(given)
         self.task = component("task", config.choices.task)()
         devices.start()
-        checkpoints, self._dtype = Checkpoints(workdir), devices.compute_dtype(config.train.precision)
-        self.step = checkpoints.find(checkpoint)
-        self._weights = checkpoints.restore_weights(self.step)
+        self._dtype = devices.compute_dtype(config.train.precision)
+        self.step, self._weights = Checkpoints(workdir).weights(checkpoint)
 
     def join(self, partners: Sequence["Run"], lm: "Run | None") -> None:
         """`partners` are other runs to ensemble with, and `lm` is a language model for the beam search."""

@@ -5,9 +5,13 @@ save covers all three, so the record of which step is best can never disagree wi
 """
 
 import dataclasses
-import json
+import errno
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +20,11 @@ from jaxtyping import PyTree
 
 from seqlab.errors import UserError
 from seqlab.files import read_json
+from seqlab.report.console import say
 from seqlab.training.step import TrainState
 
 CHECKPOINT_FOLDER = "checkpoints"
+Found = TypeVar("Found")
 
 
 @dataclasses.dataclass
@@ -40,17 +46,56 @@ class Checkpoints:
         return sorted(int(path.name) for path in self._folder.glob("*") if path.name.isdigit())
 
     def progress(self, step: int) -> Progress:
-        return Progress(**read_json(self._folder / str(step) / "progress" / "metadata"))
+        path = self._folder / str(step) / "progress" / "metadata"
+        try:
+            return Progress(**read_json(path))
+        except TypeError:
+            raise UserError(f"{path} is not a record of progress.") from None
 
-    def find(self, which: str) -> int:
-        """The step of the "best" or "last" checkpoint."""
-        if not self.steps():
-            raise UserError(f"{self._workdir} has no checkpoint yet.")
-        last = self.steps()[-1]
-        best = self.progress(last).best_step
-        return last if which == "last" or best is None else best
+    def weights(self, which: str) -> tuple[int, dict[str, PyTree]]:
+        """The step and the weights of the "best" or "last" checkpoint that can be read."""
+
+        def read(step: int) -> tuple[int, dict[str, PyTree]]:
+            best = self.progress(step).best_step if which == "best" else None
+            return (step := step if best is None else best), self.restore_weights(step)
+
+        (step, weights), damaged = self._newest(read)
+        for problem in damaged.values():
+            say(f"{problem} Using step {step} instead.")
+        return step, weights
+
+    def resume(self, like: TrainState) -> tuple[TrainState, Progress]:
+        """From the newest that can be read. Any newer one is moved out of the way, not deleted."""
+        (state, progress), damaged = self._newest(lambda step: (self.restore(step, like), self.progress(step)))
+        for step, problem in damaged.items():
+            aside = Path(tempfile.mkdtemp(prefix=f"damaged-{step}-", dir=self._workdir))
+            (self._folder / str(step)).rename(aside / str(step))
+            say(f"{problem} It is now in {aside}, and step {progress.step} takes its place.")
+        return state, progress
+
+    def last_progress(self) -> Progress:
+        return self._newest(self.progress)[0]
+
+    def _newest(self, read: Callable[[int], Found]) -> tuple[Found, dict[int, str]]:
+        """Also returns what was wrong with each newer one."""
+        damaged: dict[int, str] = {}
+        for step in reversed(self.steps()):
+            try:
+                return read(step), damaged
+            except UserError as error:
+                damaged[step] = str(error)
+        raise UserError(next(iter(damaged.values()), f"{self._workdir} has no checkpoint yet."))
 
     def save(self, state: TrainState, progress: Progress) -> None:
+        try:
+            self._save(state, progress)
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
+            for draft in self._folder.glob(f"{progress.step}.*tmp*"):
+                shutil.rmtree(draft, ignore_errors=True)
+            kept = f" Step {self.steps()[-1]} is intact, and the same command resumes from it." if self.steps() else ""
+            raise UserError(f"Cannot save step {progress.step} in {self._folder}: {_cause(error)}.{kept}") from error
+
+    def _save(self, state: TrainState, progress: Progress) -> None:
         weights, rest = _items(jax.device_get(state))
         items = ocp.args.Composite(
             weights=ocp.args.StandardSave(weights),
@@ -78,9 +123,17 @@ class Checkpoints:
         path = self._folder / str(step) / item
         try:
             return ocp.Checkpointer(ocp.StandardCheckpointHandler()).restore(path, args=ocp.args.StandardRestore(like))
-        except (OSError, ValueError, KeyError, json.JSONDecodeError) as error:
-            cause = str(error).strip().partition("\n")[0][:200]
-            raise UserError(f"The checkpoint {path} cannot be read: {cause}") from error
+        except (MemoryError, jax.errors.JaxRuntimeError):
+            raise  # no fault of the checkpoint's
+        except Exception as error:  # Orbax wraps what TensorStore raises in a plain Exception
+            raise UserError(f"The checkpoint {path} cannot be read: {_cause(error)}.") from error
+
+
+def _cause(error: Exception) -> str:
+    """The system's own words, if they are somewhere in a library's long message."""
+    text = str(error).strip()
+    known = (os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+    return next((words for words in known if words in text), text.partition("\n")[0][:200])
 
 
 def _items(state: TrainState) -> tuple[dict[str, PyTree], dict[str, PyTree]]:

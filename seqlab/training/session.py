@@ -11,7 +11,7 @@ import filelock
 
 from seqlab.config import saved
 from seqlab.config.schema import Config
-from seqlab.errors import UserError
+from seqlab.errors import UserError, advising_on_memory
 from seqlab.report.console import say
 from seqlab.report.history import METRICS_FILE
 from seqlab.training import devices
@@ -23,6 +23,7 @@ from seqlab.training.setup import Setup, prepare
 _LOCK_FILE = ".lock"
 
 
+@advising_on_memory("Raise --train.accumulate, or lower --train.batch_tokens or the model's size.")
 def train(config: Config, workdir: Path, device_count: int = 0) -> dict[str, Any]:
     """Trains to the end and says how far it got. After Ctrl-C or SIGTERM it saves, then lets the signal through."""
     was_run = saved.is_run(workdir)
@@ -42,18 +43,18 @@ def train(config: Config, workdir: Path, device_count: int = 0) -> dict[str, Any
 def _continue(setup: Setup, workdir: Path) -> Progress:
     config, checkpoints = setup.config, Checkpoints(workdir)
     last = max(checkpoints.steps(), default=None)
-    progress = Progress(setup.fingerprint) if last is None else checkpoints.progress(last)
+    progress = Progress(setup.fingerprint) if last is None else checkpoints.last_progress()
     if progress.data_fingerprint != setup.fingerprint:
         raise UserError(f"The training data is not what {workdir} was started on. Use --init_from and a new --workdir.")
-    if last is not None and is_finished(config.train, progress):
+    if last == progress.step and is_finished(config.train, progress):
         say(f"{workdir} has already finished, at step {progress.step}.")
         return progress
     state = setup.first.learner.initial_state(setup.first.batches[0])
     if last is None:
         setup.problems.save(workdir)
     else:
-        state = checkpoints.restore(last, like=state)
-        say(f"Resuming from step {last}.")
+        state, progress = checkpoints.resume(like=state)
+        say(f"Resuming from step {(last := progress.step)}.")
     saved.write(workdir, config)  # last, because it is what makes the folder a run
     with _deferred_signals() as interrupted, Logs(workdir, last, config.train.steps) as logs:
         Loop(setup, state, progress, checkpoints, logs).run(interrupted)

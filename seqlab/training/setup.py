@@ -104,14 +104,13 @@ def _merged(trees: Sequence[PyTree]) -> PyTree:
 
 
 def _initial_params(config: Config, workdir: Path, problem: Problem, fresh: Callable[[], PyTree]) -> PyTree:
-    if saved.is_run(workdir) and (steps := Checkpoints(workdir).steps()):
-        return Checkpoints(workdir).restore_weights(max(steps))["params"]
+    if saved.is_run(workdir) and Checkpoints(workdir).steps():
+        return Checkpoints(workdir).weights("last")[1]["params"]
     if not (parent := config.choices.init_from):
         return fresh()
     if published.is_published(parent):
         return _published_params(config, problem, jax.eval_shape(fresh))
-    checkpoints = Checkpoints(Path(parent))
-    return checkpoints.restore_weights(checkpoints.find("best"))["params"]
+    return Checkpoints(Path(parent)).weights("best")[1]["params"]
 
 
 def _published_params(config: Config, problem: Problem, like: PyTree) -> PyTree:

@@ -134,7 +134,7 @@ def test_a_model_s_penalty_counts_once_for_each_example(name, flags):
 
 def stored(workdir):
     checkpoints = Checkpoints(workdir)
-    return flat([checkpoints._restore(checkpoints.find("last"), item, None) for item in ("weights", "state")])
+    return flat([checkpoints._restore(checkpoints.steps()[-1], item, None) for item in ("weights", "state")])
 
 
 @pytest.mark.slow

@@ -1,11 +1,13 @@
 """Whole runs, through the Python API."""
 
 import json
+import resource
 import shutil
 import signal
 from pathlib import Path
 
 import filelock
+import jax
 import pytest
 
 from seqlab import UserError, load, train
@@ -18,7 +20,7 @@ from tests.tiny import FAMILIES, flat
 
 def everything(workdir):
     checkpoints = Checkpoints(workdir)
-    return flat([checkpoints._restore(checkpoints.find("last"), item, None) for item in ("weights", "state")]).tobytes()
+    return flat([checkpoints._restore(checkpoints.steps()[-1], item, None) for item in ("weights", "state")]).tobytes()
 
 
 def losses(workdir):
@@ -46,6 +48,56 @@ def test_ctrl_c_saves_and_the_same_command_resumes(toy, tmp_path, monkeypatch):
     assert Checkpoints(tmp_path).steps() == [3]
     train(settings)
     assert [step for step, _ in losses(tmp_path)] == [1, 2, 3, 4, 5, 6]
+
+
+def _cut_short(folder):
+    for file in [path for path in folder.rglob("*") if path.is_file()]:
+        file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        _cut_short,
+        pytest.param(lambda folder: _cut_short(folder / "state" / "ocdbt.process_0" / "d"), marks=pytest.mark.slow),
+        pytest.param(lambda folder: shutil.rmtree(folder / "weights"), marks=pytest.mark.slow),
+    ],
+)
+def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(toy, tmp_path, capsys, damage):
+    settings = {**toy, "model": "lstm", "train.log_every": 1, "train.checkpoint_every": 2, "train.validate_every": 2}
+    whole, hurt = tmp_path / "whole", tmp_path / "hurt"
+    for workdir, steps in ((whole, 6), (hurt, 4)):
+        train({**settings, "train.steps": steps, "workdir": workdir})
+    damage(hurt / "checkpoints" / "4")
+    assert load(hurt, {"checkpoint": "last"}).decode(["red"]) and load(hurt).step in (2, 4)
+    train({**settings, "train.steps": 6, "workdir": hurt})
+    assert "step 2 takes its place" in capsys.readouterr().err and len(list(hurt.glob("damaged-4-*/4"))) == 1
+    assert (everything(hurt), losses(hurt)) == (everything(whole), losses(whole))
+
+
+def test_a_failed_write_leaves_the_last_checkpoint_usable(toy, tmp_path, monkeypatch):
+    settings, save = {**toy, "model": "lstm", "workdir": tmp_path}, Checkpoints.save
+    train({**settings, "train.steps": 2})
+
+    def save_with_no_room(*arguments):
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4000, limits[1]))
+        try:
+            save(*arguments)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    with monkeypatch.context() as patch, pytest.raises(UserError, match=r"step 4 .*File too large\. Step 2 is intact"):
+        patch.setattr(Checkpoints, "save", save_with_no_room)
+        train({**settings, "train.steps": 4})
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["2"]
+    assert train({**settings, "train.steps": 4})["step"] == 4
+
+
+def test_running_out_of_memory_names_the_flags_to_lower(toy, tmp_path, monkeypatch):
+    monkeypatch.setattr(Logs, "advance", lambda self, step: jax.numpy.zeros(2**60, "int8").block_until_ready())
+    with pytest.raises(UserError, match=r"Out of memory.*--train\.batch_tokens"):
+        train({**toy, "model": "lstm", "workdir": tmp_path})
 
 
 def test_a_collapse_is_reported_stops_early_and_leaves_the_start_as_best(trained, tmp_path, capsys):
