@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from seqlab.contracts.batch import Batch
+from seqlab.contracts.medium import RowRandom
 from seqlab.contracts.task import Example
 from seqlab.data.codec import Codec
 
@@ -24,7 +25,7 @@ class Items(Protocol):
     def batch(self, items: np.ndarray, source_length: int, target_length: int, /) -> Any:
         """-1 in `items` makes an empty row."""
 
-    def vary(self, batch: Any, step: int, random: np.random.Generator) -> None:
+    def vary(self, batch: Any, step: int, random: RowRandom) -> None:
         """Changes a training batch in place."""
 
 
@@ -58,7 +59,7 @@ class Corpus:
         )
         return Batch(*arrays)
 
-    def vary(self, batch: Batch, step: int, random: np.random.Generator) -> None:
+    def vary(self, batch: Batch, step: int, random: RowRandom) -> None:
         self.codec.source.augment(batch, self.codec.target, step, random)
 
     def fingerprint(self) -> str:
@@ -78,10 +79,21 @@ class Bucket(NamedTuple):
 
 
 class Batches:
-    """Every kept pair once an epoch. `row_multiple` only appends empty rows, so it never changes the order."""
+    """Every kept pair once an epoch. `row_multiple` only appends empty rows, so it never changes the order.
 
-    def __init__(self, corpus: Items, batch_tokens: int, most_buckets: int, seed: int, row_multiple: int = 1) -> None:
-        self._corpus, self._seed, self._row_multiple = corpus, seed, row_multiple
+    With a `share` of (i, n), a batch is the i-th of n equal parts of its rows, and the others are never read.
+    """
+
+    def __init__(
+        self,
+        corpus: Items,
+        batch_tokens: int,
+        most_buckets: int,
+        seed: int,
+        row_multiple: int = 1,
+        share: tuple[int, int] = (0, 1),
+    ) -> None:
+        self._corpus, self._seed, self._row_multiple, self._share = corpus, seed, row_multiple, share
         self.buckets = []
         for members in partition(corpus.lengths[corpus.kept], most_buckets):
             pairs = corpus.kept[members]
@@ -93,8 +105,9 @@ class Batches:
 
     def __getitem__(self, step: int) -> Any:
         epoch, index = divmod(step, self.per_epoch)
-        batch, random = self._batch(*self._epoch(epoch)[index]), np.random.default_rng([self._seed, epoch, index + 1])
-        self._corpus.vary(batch, step, random)
+        batch = self._batch(*self._epoch(epoch)[index])
+        first = self._share[0] * len(batch.ids)
+        self._corpus.vary(batch, step, lambda row: np.random.default_rng([self._seed, epoch, index + 1, first + row]))
         return batch
 
     def unvaried(self) -> Iterator[Any]:
@@ -107,8 +120,10 @@ class Batches:
         return [self._batch(bucket, random.choice(bucket.pairs, bucket.rows, replace=False)) for _ in range(count)]
 
     def _batch(self, bucket: Bucket, pairs: np.ndarray) -> Any:
-        rows = -(-bucket.rows // self._row_multiple) * self._row_multiple
-        return self._corpus.batch(np.pad(pairs, (0, rows - len(pairs)), constant_values=-1), *bucket.lengths)
+        index, hosts = self._share
+        rows = bucket.rows + -bucket.rows % (self._row_multiple * hosts)
+        own = np.split(np.pad(pairs, (0, rows - len(pairs)), constant_values=-1), hosts)[index]
+        return self._corpus.batch(own, *bucket.lengths)
 
     @property
     def padding(self) -> float:

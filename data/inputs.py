@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from seqlab.contracts.batch import EOS, MOST_TOKENS, PAD, Batch
-from seqlab.contracts.medium import Axis, Medium
+from seqlab.contracts.medium import Axis, Medium, RowRandom
 from seqlab.contracts.task import Task
 from seqlab.data import features
 from seqlab.data.manifest import locate
@@ -34,7 +34,7 @@ class Input(Protocol):
     def excess(self, line: str, number: int, length: int) -> str:
         """Says that a source is past the limit."""
 
-    def augment(self, batch: Batch, target: Vocabulary, step: int, random: np.random.Generator) -> None:
+    def augment(self, batch: Batch, target: Vocabulary, step: int, random: RowRandom) -> None:
         """Varies a training batch in place."""
 
     def fingerprint(self, sources: Sources) -> Any:
@@ -67,7 +67,7 @@ class TextInput:
     def excess(self, line: str, number: int, length: int) -> str:
         return too_many_tokens(number, length)
 
-    def augment(self, batch: Batch, target: Vocabulary, step: int, random: np.random.Generator) -> None:
+    def augment(self, batch: Batch, target: Vocabulary, step: int, random: RowRandom) -> None:
         pass
 
     def fingerprint(self, sources: Sources) -> Any:
@@ -114,19 +114,19 @@ class MediaInput:
     def excess(self, line: str, number: int, length: int) -> str:
         return f"{line} is longer than the limit of {self.medium.limit}. Split it."
 
-    def augment(self, batch: Any, target: Vocabulary, step: int, random: np.random.Generator) -> None:
+    def augment(self, batch: Any, target: Vocabulary, step: int, random: RowRandom) -> None:
         name, rate = next(iter(self.medium.rates.items()))
         room = batch.source[name].values.shape[1] // max(rate, 1)
-        # Empty rows come last and draw nothing, so the device count does not matter.
-        for row in np.flatnonzero(batch.real):
+        for row in np.flatnonzero(batch.real).tolist():
+            generator = random(row)
             own = {stream: values[row, : lengths[row]] for stream, (values, lengths) in batch.source.items()}
             words = target.decode(batch.target[row].tolist()).split()
-            if excerpt := self.medium.excerpt(own, len(words), step, random):
+            if excerpt := self.medium.excerpt(own, len(words), step, generator):
                 own, said = excerpt
                 tokens = tokenise(target, [" ".join(words[said])]).padded(np.array(0), batch.target.shape[1])[0]
                 batch.references[row] = PAD
                 batch.target[row] = batch.references[row, 0] = tokens
-            for stream, frames in self.medium.augment(own, room, step, random).items():
+            for stream, frames in self.medium.augment(own, room, step, generator).items():
                 batch.source[stream].values[row, : len(frames)], batch.source[stream].lengths[row] = frames, len(frames)
 
     def fingerprint(self, sources: Sources) -> Any:

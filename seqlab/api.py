@@ -36,7 +36,7 @@ def train(config: Settings) -> dict[str, Any]:
 
     from seqlab.training import session
 
-    return session.train(resolved, workdir, arguments.devices)
+    return session.train(resolved, workdir, arguments)
 
 
 def load(workdir: str | Path, config: Settings | None = None, inputs: Path | None = None) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from seqlab.contracts.batch import Source, Stream
+from seqlab.contracts.medium import RowRandom
 from seqlab.contracts.signal import MELS, WHITE, Signal, SignalBatch
 from seqlab.data.ragged import Ragged
 from seqlab.errors import UserError, did_you_mean
@@ -124,10 +125,10 @@ class Pieces:
         )
         return SignalBatch(*arrays)
 
-    def vary(self, batch: Any, step: int, random: np.random.Generator) -> None:
-        if self.signals.endless:  # empty rows come last and draw nothing, so the device count does not matter
-            count = np.count_nonzero(batch.scored.any(axis=1))
-            batch.values[:count] = self.signals.values(random.integers(2**62, size=count), batch.values.shape[1])
+    def vary(self, batch: Any, step: int, random: RowRandom) -> None:
+        if self.signals.endless:
+            new = [random(row).integers(2**62) if real else -1 for row, real in enumerate(batch.scored.any(axis=1))]
+            batch.values[...] = self.signals.values(np.array(new), batch.values.shape[1])
 
 
 def _rounded_up(count: Any, multiple: int) -> Any:

@@ -10,7 +10,12 @@ from seqlab.config.options import option
 class TrainArguments:
     workdir: str = option("", "The run's folder. If it holds a run, training resumes.")
     config: str = option("", "A saved config.json, which other flags override.")
-    devices: int = option(0, "How many devices to use; 0 for all. A CPU simulates them.", at_least=0, at_most=256)
+    devices: int = option(
+        0, "How many devices to use on each host; 0 for all. A CPU simulates them.", at_least=0, at_most=256
+    )
+    coordinator: str = option("", "For several hosts: HOST:PORT of host 0, or auto to let JAX find the cluster.")
+    hosts: int = option(0, "How many processes train together. 1 trains alone, even under SLURM.", at_least=0)
+    host: int = option(0, "This process's number, from 0.", at_least=0)
 
 
 @dataclass(frozen=True)

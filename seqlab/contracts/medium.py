@@ -1,12 +1,13 @@
 """The medium contract: how a kind of media file becomes a model's input. Training and decoding share it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 Features = dict[str, np.ndarray]  # of one file, by stream: [frames, ...]
+RowRandom = Callable[[int], np.random.Generator]  # for each row of a batch, whichever host has that row
 
 
 class Timeline(NamedTuple):

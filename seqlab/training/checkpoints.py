@@ -102,7 +102,13 @@ class Checkpoints:
             state=ocp.args.StandardSave(rest),
             progress=ocp.args.JsonSave(dataclasses.asdict(progress)),
         )
-        options = ocp.CheckpointManagerOptions(cleanup_tmp_directories=True, enable_async_checkpointing=False)
+        options = ocp.CheckpointManagerOptions(
+            cleanup_tmp_directories=True,
+            enable_async_checkpointing=False,
+            create=False,
+            multiprocessing_options=_alone(),
+        )
+        self._folder.mkdir(exist_ok=True)
         with ocp.CheckpointManager(self._folder, options=options) as manager:
             manager.save(progress.step, args=items, force=True)
             recent = self.steps()[-2:]
@@ -122,11 +128,18 @@ class Checkpoints:
     def _restore(self, step: int, item: str, like: PyTree) -> Any:
         path = self._folder / str(step) / item
         try:
-            return ocp.Checkpointer(ocp.StandardCheckpointHandler()).restore(path, args=ocp.args.StandardRestore(like))
+            handler = ocp.StandardCheckpointHandler(multiprocessing_options=_alone())
+            reader = ocp.Checkpointer(handler, multiprocessing_options=_alone())
+            return reader.restore(path, args=ocp.args.StandardRestore(like))
         except (MemoryError, jax.errors.JaxRuntimeError):
             raise  # no fault of the checkpoint's
         except Exception as error:  # Orbax wraps what TensorStore raises in a plain Exception
             raise UserError(f"The checkpoint {path} cannot be read: {_cause(error)}.") from error
+
+
+def _alone() -> ocp.options.MultiprocessingOptions:
+    """Every host has the whole state, so none waits for another, as Orbax would have it."""
+    return ocp.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()})
 
 
 def _cause(error: Exception) -> str:

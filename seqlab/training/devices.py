@@ -19,8 +19,11 @@ _AXIS = "devices"
 LocalStep = Callable[[PyTree, PyTree, Callable[[PyTree], PyTree]], tuple[PyTree, PyTree]]
 
 
-def start(count: int = 0) -> list[Any]:
-    """`count` devices, or all of them for 0. A CPU simulates as many as are asked for before JAX first computes."""
+def start(count: int = 0, before: Callable[[], None] = lambda: None) -> list[Any]:
+    """`count` devices, or all of them for 0. A CPU simulates as many as are asked for before JAX first computes.
+
+    `before` is called at the last moment before it does.
+    """
     _keep_freed_memory()
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_path("xla")))
@@ -28,9 +31,12 @@ def start(count: int = 0) -> list[Any]:
     if count > 1:
         with contextlib.suppress(RuntimeError):  # JAX is already running; the count is checked below
             jax.config.update("jax_num_cpu_devices", count)
+    before()
     found = jax.local_devices()
     if count > len(found):
         raise UserError(f"--devices={count}, but JAX has {len(found)} ({found[0].platform}).")
+    if count and count < len(found) and jax.process_count() > 1:
+        raise UserError(f"--devices={count}: several hosts use all that each can see, here {len(found)}.")
     return found[: count or None]
 
 
@@ -52,18 +58,18 @@ def compute_dtype(precision: str) -> Any:
 
 
 def distribute(step: LocalStep, devices: Sequence[Any]) -> Callable[[PyTree, PyTree], tuple[PyTree, PyTree]]:
-    """Compiles `step`. Each device gets the whole state and an equal share of the batch's rows.
+    """Compiles `step`. Each device gets the whole state and an equal share of this host's rows.
 
     The state has no device axis outside, so checkpoints do not depend on the device count. It is donated.
     """
-    if len(devices) == 1:
+    if len(devices) * jax.process_count() == 1:
         return jax.jit(lambda state, batch: step(state, batch, lambda tree: tree), donate_argnums=0)
     parallel = jax.pmap(
         lambda state, batch: step(state, batch, lambda tree: jax.lax.psum(tree, _AXIS)),
         _AXIS,
         in_axes=(None, 0),
         out_axes=None,
-        devices=devices,
+        devices=devices if jax.process_count() == 1 else None,
         donate_argnums=0,
     )
     return lambda state, batch: parallel(state, split_rows(batch, len(devices)))

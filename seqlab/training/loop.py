@@ -13,6 +13,7 @@ from seqlab.decoding.search import Member
 from seqlab.errors import UserError
 from seqlab.metrics.scoring import create_metric
 from seqlab.report.console import say
+from seqlab.training import hosts
 from seqlab.training.checkpoints import Checkpoints, Progress
 from seqlab.training.collapse import collapse_signs
 from seqlab.training.devices import on_one_device
@@ -22,12 +23,14 @@ from seqlab.training.setup import Setup
 from seqlab.training.step import TrainState
 
 _STEPS_AHEAD = 4  # that the host may dispatch before it waits; enough to keep a device busy
+_STEPS_BETWEEN_ASKING = 10  # whether any of several hosts was told to stop, which makes all wait for each other
 
 
 class Loop:
     def __init__(
-        self, setup: Setup, state: TrainState, progress: Progress, checkpoints: Checkpoints, logs: Logs
+        self, setup: Setup, state: TrainState, progress: Progress, checkpoints: Checkpoints, logs: Logs | None
     ) -> None:
+        """Only the first host has `logs`."""
         self._setup, self._config, self._checkpoints, self._logs = setup, setup.config, checkpoints, logs
         self._state, self._progress = state, progress
         self._pending: list[dict[str, Mean]] = []  # statistics since the last row of the log, still on the device
@@ -37,21 +40,30 @@ class Loop:
         train, progress = self._config.train, self._progress
         if self._config.choices.init_from and progress.best_step is None:
             # The starting weights are the best until something beats them.
-            self._validate()
-            self._checkpoints.save(self._state, progress)
+            self._record(validating=True)
         while not is_finished(self._config.train, progress):
             self._update()
-            stopping = interrupted.is_set()
+            asking = hosts.share()[1] == 1 or progress.step % _STEPS_BETWEEN_ASKING == 0
+            stopping = asking and any(hosts.gather(interrupted.is_set()))
             validating = progress.step % train.validate_every == 0 or progress.step == train.steps
             saving = validating or stopping or progress.step % train.checkpoint_every == 0
             if saving or progress.step % train.log_every == 0:
                 self._log()
-            if validating:
-                self._validate()
             if saving:
-                self._checkpoints.save(self._state, progress)
+                self._record(validating)
             if stopping:
                 return
+
+    def _record(self, validating: bool) -> None:
+        """Every host learns the result, by which all stop early at the same step."""
+
+        def record() -> dict[str, Any]:
+            if validating:
+                self._validate()
+            self._checkpoints.save(self._state, self._progress)
+            return vars(self._progress)
+
+        vars(self._progress).update(hosts.together(record, leader_only=True))
 
     def _update(self) -> None:
         started = time.perf_counter()
@@ -65,7 +77,8 @@ class Loop:
         self._progress.step += 1
         self._tokens += batch.size
         self._seconds += time.perf_counter() - started
-        self._logs.advance(self._progress.step)
+        if self._logs:
+            self._logs.advance(self._progress.step)
 
     def _log(self) -> None:
         started, step = time.perf_counter(), self._progress.step
@@ -81,14 +94,15 @@ class Loop:
             )
         self._progress.loss = means.pop("loss")
         rate = float(self._setup.first.learner.rate(step - 1))
-        speed = round(self._tokens / (self._seconds + time.perf_counter() - started))
-        self._logs.write(
-            step, "train", {"loss": self._progress.loss, **means, "learning_rate": rate, "tokens_per_second": speed}
-        )
+        speed = round(sum(hosts.gather(self._tokens)) / (self._seconds + time.perf_counter() - started))
+        if self._logs:
+            row = {"loss": self._progress.loss, **means, "learning_rate": rate, "tokens_per_second": speed}
+            self._logs.write(step, "train", row)
         self._pending, self._tokens, self._seconds = [], 0, 0.0
 
     def _validate(self) -> None:
         config, progress = self._config, self._progress
+        assert self._logs
         scores = self._scores()
         name = config.choices.metric[0]
         sign = 1 if create_metric(name, config.score).higher_is_better else -1

@@ -20,6 +20,7 @@ from seqlab.contracts.task import Task
 from seqlab.data.batching import Batches
 from seqlab.errors import UserError
 from seqlab.report.console import say
+from seqlab.training import hosts
 from seqlab.training.checkpoints import Checkpoints
 from seqlab.training.devices import compute_dtype
 from seqlab.training.problem import Problem, Problems, check_metrics, origin
@@ -69,7 +70,8 @@ def prepare(config: Config, workdir: Path, devices: Sequence[Any]) -> Setup:
         if module.kind not in config.loss.accepts:
             raise UserError(f"--loss={config.choices.loss} needs a {' or '.join(config.loss.accepts)} model.")
         items, train = problem.items(module), problem.config.train
-        batches[name] = own = Batches(items, train.batch_tokens, train.buckets, seed, len(devices) * train.accumulate)
+        rows = len(devices) * train.accumulate
+        batches[name] = own = Batches(items, train.batch_tokens, train.buckets, seed, rows, hosts.share())
         say(
             f"{name and f'{name}: '}{len(items.kept):,} {problem.unit} in {own.per_epoch:,} batches an epoch, "
             f"{own.padding:.0%} padding; {len(problem.validation):,} to validate on"
@@ -82,7 +84,7 @@ def prepare(config: Config, workdir: Path, devices: Sequence[Any]) -> Setup:
     params = _initial_params(config, workdir, next(iter(parts.values()))[0], lambda: draw(jax.random.key(seed)))
     params = jax.tree.map(lambda x: jnp.asarray(x, wide(dtype)), params)
     size = sum(x.size for x in jax.tree.leaves(params))
-    say(f"{size:,} parameters in {dtype} on {len(devices)} × {devices[0].device_kind}")
+    say(f"{size:,} parameters in {dtype} on {len(devices) * hosts.share()[1]} × {devices[0].device_kind}")
     strands = {}
     for name, (problem, _) in parts.items():
         model, loss = Model(params, modules[name], dtype), config.loss.build(problem.loss_context())
