@@ -32,7 +32,7 @@ def _fill(
     def draw(at: jax.Array, values: jax.Array) -> jax.Array:
         scores = model.call("scores", source, values.reshape(known.shape), None)
         scores = scores.reshape(len(known), -1, scores.shape[-1])
-        drawn = choose_value(scores[:, at - (flat.shape[1] - scores.shape[1])], chances[:, at], options)
+        drawn = choose_value(model, scores[:, at - (flat.shape[1] - scores.shape[1])], chances[:, at], options)
         return values.at[:, at].set(jnp.where(flat[:, at] == FREE, drawn, flat[:, at]).astype(jnp.uint8))
 
     return jax.lax.fori_loop(first, flat.shape[1], draw, jnp.maximum(flat, 0).astype(jnp.uint8)).reshape(known.shape)

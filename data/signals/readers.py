@@ -47,7 +47,9 @@ def moving_digits(config: Any, path: str, split: str, signal: Signal | None) -> 
     if max(digits.shape[2:4]) >= SIDE or digits.shape[1] > 1:
         raise UserError(f"--data.path={path}: the pictures that move must be stills of under {SIDE} pixels a side.")
     count = {"train": _TRAINING_CLIPS, "valid": _VALIDATION_CLIPS, "test": config.test_clips}[split]
-    signal = signal or Signal((side, side, digits.shape[-1]), config.levels or 2, config.given)
+    signal = signal or Signal(
+        (side, side, digits.shape[-1]), config.levels or 2, config.given, greys=config.levels != 256
+    )
     clips = MovingDigits(digits, split, count, config.frames, side)
     return Signals(signal, clips, {}, checksum(digits, clips.lengths), endless=True)
 
@@ -96,4 +98,5 @@ def _pixels(
         levels = config.levels or (2 if is_binary(real) else 256)
         size = embeddings[EMBEDDING].tokens.shape[1] if embeddings else 0
         signal = Signal((*real.shape[1:3], channels_in(real)), levels, config.given, name_labels(labels), size)
+        signal = dataclasses.replace(signal, greys=levels == 2 and config.given > 0 and not is_binary(real))
     return Signals(signal, frames, {**encode_labels(signal, labels), **embeddings}, digest)

@@ -29,6 +29,7 @@ class Signal:
     mels: int = 0  # bands in each frame of the spectrogram that comes with a sound
     rate: int = 0  # samples a second
     hop: int = 1  # samples in a frame of the spectrogram
+    greys: bool = False  # whether two levels stand for greys, so that a probability is the model's guess of one
 
     @property
     def names(self) -> Mapping[str, tuple[str, ...]]:

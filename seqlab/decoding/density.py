@@ -88,7 +88,9 @@ def _draw(
     chances = part_chances(keys, index, known.shape[1])
 
     def choose(scores: Float[Array, "B *places levels"], places: Int[Array, "*places"]) -> Array:
-        return jnp.where(known[:, places] == FREE, choose_value(scores, chances[:, places], options), known[:, places])
+        return jnp.where(
+            known[:, places] == FREE, choose_value(model, scores, chances[:, places], options), known[:, places]
+        )
 
     return model.call("draw", source, state, index, known, choose)
 
@@ -97,6 +99,12 @@ def part_chances(keys: Key[Array, " B"], index: Int[Array, ""], size: int) -> Fl
     return jax.vmap(lambda key: jax.random.uniform(jax.random.fold_in(key, index), (size,), jnp.float32))(keys)
 
 
-def choose_value(scores: Float[Array, "... levels"], chance: Float[Array, "..."], options: DecodeConfig) -> Array:
-    level = inverse_cdf(truncate(temper(scores, options.temperature), options.top_k, options.top_p), chance)
-    return (level * (WHITE // (scores.shape[-1] - 1))).astype(jnp.int32)
+def choose_value(
+    model: Model, scores: Float[Array, "... levels"], chance: Float[Array, "..."], options: DecodeConfig
+) -> Array:
+    scores = truncate(temper(scores, options.temperature), options.top_k, options.top_p)
+    if (
+        model.module.signal.greys
+    ):  # it has never seen the black and white that a draw would give, and soon loses its way
+        return jnp.round(WHITE * jax.nn.softmax(scores)[..., 1]).astype(jnp.int32)
+    return (inverse_cdf(scores, chance) * (WHITE // (scores.shape[-1] - 1))).astype(jnp.int32)

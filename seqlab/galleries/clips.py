@@ -20,7 +20,7 @@ def clips(run: SignalRun, arguments: SampleArguments) -> Files:
         signals = open_pixels(run, ClipFile, paths)
         for row in np.flatnonzero(signals.frames.lengths < given):
             raise UserError(f"{paths[row]} has {signals.frames.lengths[row]} frames, and the model needs {given}.")
-        rows = np.arange(len(paths)).repeat(arguments.count)
+        rows = np.arange(len(paths)).repeat(1 if run.signal.greys else arguments.count)  # greys leave nothing to chance
     else:
         run.check_count(arguments.count)
         signals = run.examples("test")

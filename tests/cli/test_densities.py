@@ -136,6 +136,7 @@ def test_clips_are_continued(command, striped, tmp_path):
     sheet, first, _ = command("sample", workdir=tmp_path, count=2)[0]["files"]
     truth = seqlab.load(tmp_path).examples("test").values(np.arange(2), 3)[..., 0]
     assert cells(sheet, 32).shape == (2, 5, 32, 32) and np.array_equal(cells(sheet, 32)[:, :3], truth)
+    assert len(np.unique(cells(sheet, 32)[:, 3:])) > 2
     again = command("sample", workdir=tmp_path, count=1, input=first)[0]["files"][0]
     assert np.array_equal(cells(again, 32)[0, :3], truth[0])
 
