@@ -47,8 +47,8 @@ class Experts(nn.Module):
         chances = ndtr((clean - rival) / spread) if self.chosen < self.count else jnp.ones_like(clean)
 
         start = nn.initializers.lecun_normal(batch_axis=0)
-        first = self.param("first", start, (self.count, width, self.hidden)).astype(self.dtype)
-        second = self.param("second", start, (self.count, self.hidden, width)).astype(self.dtype)
+        first = jnp.asarray(self.param("first", start, (self.count, width, self.hidden)), self.dtype)
+        second = jnp.asarray(self.param("second", start, (self.count, self.hidden, width)), self.dtype)
         outputs = run_chosen(x.reshape(-1, width), experts.reshape(-1, self.chosen), first, second)
         mixed = (outputs * weights.reshape(-1, self.chosen, 1).astype(self.dtype)).sum(axis=1)
         return mixed.reshape(x.shape), Routing((weights[..., None] * picked).sum(axis=-2), chances)

@@ -13,7 +13,9 @@ from seqlab import UserError
 @pytest.fixture(scope="module")
 def listener(spoken, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("listener")
-    seqlab.train({**spoken, "model.listener": 16, "model.dropout": 0, "data.masks": 0, "workdir": workdir})
+    seqlab.train(
+        {**spoken, "model.listener": 16, "model.dropout": 0, "data.masks": 0, "train.steps": 400, "workdir": workdir}
+    )
     return workdir
 
 
