@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from seqlab.config.options import option
 from seqlab.config.schema import Inputs, ModelConfig, Presets, Vocabularies
 from seqlab.errors import UserError
-from seqlab.models.configs.shared import TINY_RUN
+from seqlab.models.configs.shared import TINY_RUN, check_heads
 
 if TYPE_CHECKING:
     from seqlab.contracts.model import Stepwise
@@ -58,8 +58,7 @@ class MultiModelConfig(ModelConfig):
     reductions: int = option(2, "Residual blocks that halve a picture or a spectrogram.", at_least=0, at_most=6)
 
     def __post_init__(self) -> None:
-        if self.width % self.heads or self.width % 2:
-            raise UserError(f"--model.width={self.width} must be even and a multiple of --model.heads={self.heads}.")
+        check_heads(self.width, self.heads)
         if self.chosen > self.experts:
             raise UserError(f"--model.chosen={self.chosen} cannot exceed --model.experts={self.experts}.")
 

@@ -12,6 +12,11 @@ TINY_RUN = {"train.steps": 200, "train.warmup_steps": 20, "train.learning_rate":
 HEARING = ("model.stack", "model.ctc_weight", "decode.ctc_weight")  # the flags that are only for audio
 
 
+def check_heads(width: int, heads: int) -> None:
+    if width % heads or width % 2:
+        raise UserError(f"--model.width={width} must be even and a multiple of --model.heads={heads}.")
+
+
 def triples(flag: str, groups: tuple[str, ...], form: str) -> list[tuple[int, ...]]:
     """The numbers of a flag like --model.encoder=4x256x3,1x512x1."""
     if not groups or not all(re.fullmatch(r"[1-9][0-9]*(x[1-9][0-9]*){2}", group) for group in groups):

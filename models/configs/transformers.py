@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from seqlab.config.options import Settings, option
 from seqlab.config.schema import Inputs, Presets, Vocabularies
 from seqlab.errors import UserError
-from seqlab.models.configs.shared import HEARING, TINY_RUN, HearingConfig, TextConfig
+from seqlab.models.configs.shared import HEARING, TINY_RUN, HearingConfig, TextConfig, check_heads
 
 if TYPE_CHECKING:
     from seqlab.contracts.model import Stepwise
@@ -44,8 +44,7 @@ class TransformerConfig(_StackConfig, HearingConfig):
     norm: Literal["pre", "post"] = option("pre", "Normalise each block's input, or its sum with the residual.")
 
     def __post_init__(self) -> None:
-        if self.width % self.heads or self.width % 2:
-            raise UserError(f"--model.width={self.width} must be even and a multiple of --model.heads={self.heads}.")
+        check_heads(self.width, self.heads)
 
     def build(self, vocabularies: Vocabularies, dtype: Any) -> Stepwise:
         from seqlab.models.transformer import transformer

@@ -1,6 +1,6 @@
 """Scores signals under a density model, and draws them from it."""
 
-from collections.abc import Iterator
+import itertools
 from functools import partial
 from typing import Any
 
@@ -57,17 +57,13 @@ def sample(model: Model, source: Source, known: np.ndarray, options: DecodeConfi
     flat = np.pad(known.reshape(count, size), ((0, -count % rows), (0, -size % part)), constant_values=0)
     source = jax.tree.map(lambda x: np.resize(x, (len(flat), *x.shape[1:])), source)
     drawn, parts = flat.astype(np.uint8), flat.shape[1] // part
-    for first, index in track(list(_work(len(flat), rows, parts)), "sampling"):
+    for first, index in track(list(itertools.product(range(0, len(flat), rows), range(parts))), "sampling"):
         at = slice(first, first + rows), slice(index * part, (index + 1) * part)
         if not index:
             own = jax.device_put(jax.tree.map(lambda x: x[at[0]], source))  # noqa: B023
             state, keys = _start(model, own, rows), example_keys(jax.random.key(seed), jnp.arange(first, first + rows))
         drawn[at], state = _draw(model, own, state, np.int32(index), flat[at].astype(np.int32), keys, options)
     return drawn[:count, :size].reshape(known.shape)
-
-
-def _work(count: int, rows: int, parts: int) -> Iterator[tuple[int, int]]:
-    return ((first, index) for first in range(0, count, rows) for index in range(parts))
 
 
 @partial(jax.jit, static_argnames="count")
@@ -103,8 +99,7 @@ def choose_value(
     model: Model, scores: Float[Array, "... levels"], chance: Float[Array, "..."], options: DecodeConfig
 ) -> Array:
     scores = truncate(temper(scores, options.temperature), options.top_k, options.top_p)
-    if (
-        model.module.signal.greys
-    ):  # it has never seen the black and white that a draw would give, and soon loses its way
+    if model.module.signal.greys:
+        # It has never seen the black and white that a draw would give, and soon loses its way.
         return jnp.round(WHITE * jax.nn.softmax(scores)[..., 1]).astype(jnp.int32)
     return (inverse_cdf(scores, chance) * (WHITE // (scores.shape[-1] - 1))).astype(jnp.int32)

@@ -20,9 +20,10 @@ from seqlab.training.text import TextProblem, read_split
 class MixProblem:
     def __init__(self, task: Task, config: Config, origin: Path | None) -> None:
         self._parts, train, valid = read_mix(config), {}, {}
+        configs = {}
         for part in self._parts:
             with _inside(part.name):
-                own = part.config(config)
+                configs[part.name] = own = part.config(config)
                 check_metrics(own, kind := component("task", own.choices.task)())
                 train[part.name], valid[part.name] = (read_split(kind, own, split) for split in ("train", "valid"))
         self._mix = mix = Mix.load(config, origin) if origin else Mix.learn(self._parts, config, train)
@@ -31,7 +32,7 @@ class MixProblem:
             if origin:
                 require_trained(part, mix.parts, origin)
             with _inside(name := part.name):
-                self._problems[name] = TextProblem(part.config(config), mix.codecs[name], train[name], valid[name])
+                self._problems[name] = TextProblem(configs[name], mix.codecs[name], train[name], valid[name])
             mix.parts[name], mix.codecs[name] = part, self._problems[name].codec
 
     def parts(self) -> dict[str, tuple[Problem, int]]:
