@@ -1,16 +1,13 @@
 """Length buckets under a token budget. The batch of a step is a pure function of the seed and that step."""
 
 import functools
-import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from seqlab.contracts.batch import Batch
 from seqlab.contracts.medium import RowRandom
-from seqlab.contracts.task import Example
-from seqlab.data.codec import Codec
 
 # A further bucket costs a compilation, so it must save this share of all padded tokens.
 _WORTHWHILE_SAVING = 0.01
@@ -27,45 +24,6 @@ class Items(Protocol):
 
     def vary(self, batch: Any, step: int, random: RowRandom) -> None:
         """Changes a training batch in place."""
-
-
-class Corpus:
-    """Tokenised training pairs: one for each reference of each example."""
-
-    def __init__(self, examples: Sequence[Example], codec: Codec, max_length: int) -> None:
-        self.codec = codec
-        self.sources = codec.source.encode([example.source for example in examples], keep=True)
-        self.targets = codec.encode_targets([text for example in examples for text in example.references])
-        self._counts = np.array([len(example.references) for example in examples])
-        self._first = np.cumsum(self._counts) - self._counts
-        self._example = np.repeat(np.arange(len(examples)), self._counts)
-        self._slots = np.arange(self._counts.max())
-        # A pair is as long as its longest reference, so that a reward sees every one of them whole.
-        longest = np.maximum.reduceat(self.targets.lengths, self._first)
-        self.lengths = np.stack([self.sources.lengths, longest], axis=1)[self._example]
-        self.empty = (self.sources.blank[self._example] & codec.task.conditional) | (self.targets.lengths == 1)
-        self.too_long = ~self.empty & (self.lengths.max(axis=1) > max_length)
-        self.kept = np.flatnonzero(~self.empty & ~self.too_long)
-
-    def batch(self, pairs: np.ndarray, source_length: int, target_length: int) -> Batch:
-        examples = np.where(pairs >= 0, self._example[pairs], -1)
-        present = (self._slots < self._counts[examples, None]) & (pairs >= 0)[:, None]
-        references = np.where(present, self._first[examples, None] + self._slots, -1)
-        arrays: tuple[Any, ...] = (
-            self.sources.padded(examples, source_length),
-            self.targets.padded(pairs, target_length)[0],
-            self.targets.padded(references, target_length)[0],
-            np.maximum(pairs, 0).astype(np.int32),
-        )
-        return Batch(*arrays)
-
-    def vary(self, batch: Batch, step: int, random: RowRandom) -> None:
-        self.codec.source.augment(batch, self.codec.target, step, random)
-
-    def fingerprint(self) -> str:
-        digest = hashlib.sha256(self.codec.source.fingerprint(self.sources))
-        digest.update(self.targets.tokens.data)
-        return digest.hexdigest()
 
 
 class Bucket(NamedTuple):
@@ -132,38 +90,47 @@ class Batches:
         return 1 - self._corpus.lengths[self._corpus.kept].sum() / padded
 
     def _plan_epoch(self, epoch: int) -> list[tuple[Bucket, np.ndarray]]:
-        random = np.random.default_rng([self._seed, epoch])
+        """Every seed takes the buckets in the order of seed 0, so that several can train as one program."""
+        own, common = (np.random.default_rng([seed, epoch]) for seed in (self._seed, 0))
+        plan = self._deal(own)
+        return [plan[index] for index in common.permutation(len(self._deal(common)))]
+
+    def _deal(self, random: np.random.Generator) -> list[tuple[Bucket, np.ndarray]]:
         # Equal parts: a leftover batch of a few pairs would make a full-sized update from a noisy gradient.
-        plan = [(b, pairs) for b in self.buckets for pairs in np.array_split(random.permutation(b.pairs), b.batches)]
-        return [plan[index] for index in random.permutation(len(plan))]
+        return [(b, pairs) for b in self.buckets for pairs in np.array_split(random.permutation(b.pairs), b.batches)]
 
 
 def partition(lengths: np.ndarray, most: int) -> list[np.ndarray]:
-    """Groups the rows of `lengths` [N, sides] by repeatedly making the cut that saves the most padding."""
-    groups = [np.arange(len(lengths))]
-    cuts = [_best_cut(lengths)]
+    """Groups the rows of `lengths` [N, 2] by repeatedly making the cut that saves the most padding."""
+    # Millions of rows have only thousands of shapes.
+    base = int(lengths.max()) + 1
+    codes = lengths[:, 0] * np.int64(base) + lengths[:, 1]
+    distinct, counts = np.unique(codes, return_counts=True)
+    shapes = np.stack(np.divmod(distinct, base), axis=1)
+    groups = [np.arange(len(shapes))]
+    cuts = [_best_cut(shapes, counts)]
     while len(groups) < most:
         best = max(range(len(groups)), key=lambda index: cuts[index][0])
-        padded = sum(len(group) * lengths[group].max(axis=0).sum() for group in groups)
+        padded = sum(counts[group].sum() * shapes[group].max(axis=0).sum() for group in groups)
         if cuts[best][0] <= _WORTHWHILE_SAVING * padded:
             break
         group, (_, is_short) = groups.pop(best), cuts.pop(best)
         for part in (group[is_short], group[~is_short]):
             groups.append(part)
-            cuts.append(_best_cut(lengths[part]))
-    return groups
+            cuts.append(_best_cut(shapes[part], counts[part]))
+    return [np.flatnonzero(np.isin(codes, distinct[group])) for group in groups]
 
 
-def _best_cut(lengths: np.ndarray) -> tuple[int, np.ndarray]:
-    """The padding saved by the best threshold on one side's length or on the longer side's, and the rows below it."""
-    count = len(lengths)
-    best = (0, np.zeros(count, bool))
-    for key in (lengths.max(axis=1), *lengths.T):
+def _best_cut(shapes: np.ndarray, counts: np.ndarray) -> tuple[int, np.ndarray]:
+    """The padding saved by the best threshold on one side's length or the longer side's, and the shapes below it."""
+    best = (0, np.zeros(len(shapes), bool))
+    for key in (shapes.max(axis=1), *shapes.T):
         order = np.argsort(key, kind="stable")
-        below = np.maximum.accumulate(lengths[order]).sum(axis=1)
-        above = np.maximum.accumulate(lengths[order[::-1]]).sum(axis=1)[::-1]
-        sizes = np.flatnonzero(np.diff(key[order])) + 1
-        savings = count * below[-1] - sizes * below[sizes - 1] - (count - sizes) * above[sizes]
-        if len(sizes) and savings.max() > best[0]:
-            best = (int(savings.max()), key < key[order[sizes[savings.argmax()]]])
+        below = np.maximum.accumulate(shapes[order]).sum(axis=1)
+        above = np.maximum.accumulate(shapes[order[::-1]]).sum(axis=1)[::-1]
+        rows, places = np.cumsum(counts[order]), np.flatnonzero(np.diff(key[order])) + 1
+        short = rows[places - 1]
+        savings = rows[-1] * below[-1] - short * below[places - 1] - (rows[-1] - short) * above[places]
+        if len(places) and savings.max() > best[0]:
+            best = (int(savings.max()), key < key[order[places[savings.argmax()]]])
     return best

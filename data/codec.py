@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -30,13 +31,12 @@ class Codec:
     command: tuple[int, int] = (0, 0)  # as `Vocabularies.command` and `commands`
 
     @classmethod
-    def learn(cls, task: Task, config: DataConfig, examples: Sequence[Example]) -> "Codec":
-        targets = [task.prepare_target(reference) for example in examples for reference in example.references]
+    def learn(cls, task: Task, config: DataConfig, examples: Iterable[Example]) -> "Codec":
+        sources, targets = texts(task, config, examples)
         if medium := task.create_medium(config, examples):
             return cls(task, MediaInput(medium), vocabulary.create(config.vocab, targets, config.vocab_size))
-        sources = [source_text(task, config.prefix, example.source) for example in examples]
         if config.source_vocab == "shared":
-            source = target = vocabulary.create(config.vocab, [*filter(None, sources), *targets], config.vocab_size)
+            source = target = vocabulary.create(config.vocab, chain(sources, targets), config.vocab_size)
         else:
             source = vocabulary.create(config.source_vocab, sources, config.vocab_size)
             target = vocabulary.create(config.vocab, targets, config.vocab_size)
@@ -68,8 +68,8 @@ class Codec:
     def sizes(self) -> Vocabularies:
         words, target = self.source.vocabulary, tuple(self.target.spellings)
         source = tuple(words.spellings) if words else ()
-        shared, labels = words is self.target, self.task.writes == "labels"
-        return Vocabularies(len(source), len(target), shared, self.task.input, source, target, labels, *self.command)
+        shared, writes = words is self.target, self.task.writes
+        return Vocabularies(len(source), len(target), shared, self.task.input, source, target, writes, *self.command)
 
     def encode_targets(self, lines: Sequence[str]) -> Ragged:
         return tokenise(self.target, [self.task.prepare_target(line) for line in lines])
@@ -94,3 +94,9 @@ class Codec:
         """A language model was fitted on sources of EOS alone. Its prompt comes on top."""
         share = self.length_ratio * source_lengths if self.task.conditional else self.length_ratio + source_lengths
         return np.ceil(share).astype(np.int32) + LENGTH_SLACK
+
+
+def texts(task: Task, config: DataConfig, examples: Iterable[Example]) -> tuple[Iterator[str], Iterator[str]]:
+    """The sources and the targets, as a vocabulary sees them. Neither is read unless it is used."""
+    sources = filter(None, (source_text(task, config.prefix, example.source) for example in examples))
+    return sources, (task.prepare_target(reference) for example in examples for reference in example.references)

@@ -61,8 +61,7 @@ class TextInput:
         return clean(line)
 
     def encode(self, lines: Sequence[str], keep: bool = False) -> Sources:
-        tokens = tokenise(self.vocabulary, [source_text(self.task, self.prefix, line) for line in lines])
-        return Sources({"text": tokens}, {"text": 1}, blank=tokens.lengths == 1)
+        return text_sources(tokenise(self.vocabulary, [source_text(self.task, self.prefix, line) for line in lines]))
 
     def excess(self, line: str, number: int, length: int) -> str:
         return too_many_tokens(number, length)
@@ -150,6 +149,10 @@ def source_text(task: Task, prefix: str, line: str) -> str:
     """A line that is blank, or has the prefix already, does not get it."""
     text, prefix = task.prepare_source(line), prefix and clean(prefix)
     return f"{prefix} {text}" if text and prefix and not text.startswith(f"{prefix} ") else text
+
+
+def text_sources(tokens: Ragged) -> Sources:
+    return Sources({"text": tokens}, {"text": 1}, blank=tokens.lengths == 1)
 
 
 def tokenise(vocabulary: Vocabulary, lines: Sequence[str], chunk: int = 10_000) -> Ragged:

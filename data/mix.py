@@ -2,7 +2,8 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +14,8 @@ from seqlab.contracts.batch import FIRST_ORDINARY
 from seqlab.contracts.medium import Medium
 from seqlab.contracts.task import Example, Task
 from seqlab.data import vocabulary
-from seqlab.data.codec import Codec
-from seqlab.data.inputs import MediaInput, TextInput, source_text
+from seqlab.data.codec import Codec, texts
+from seqlab.data.inputs import MediaInput, TextInput
 from seqlab.data.vocabulary import FOLDER, Section, Symbols, Vocabulary
 from seqlab.files import read_json, write_text
 
@@ -33,18 +34,17 @@ class Mix:
     codecs: dict[str, Codec]
 
     @classmethod
-    def learn(cls, parts: Sequence[Part], whole: Config, examples: Mapping[str, Sequence[Example]]) -> "Mix":
-        lines: list[str] = []
+    def learn(cls, parts: Sequence[Part], whole: Config, examples: Mapping[str, Iterable[Example]]) -> "Mix":
+        lines: list[Iterable[str]] = []
         own = {}
         for part in parts:
             task, data, train = _task(part), part.config(whole).data, examples[part.name]
-            targets = [task.prepare_target(reference) for example in train for reference in example.references]
+            sources, targets = texts(task, data, train)
             symbols = None if task.writes == "words" else Symbols.learn("word", targets, data.vocab_size)
             own[part.name] = _Own(medium := task.create_medium(data, train), symbols)
-            lines += [] if medium else [source_text(task, data.prefix, example.source) for example in train]
-            lines += [] if symbols else targets
+            lines += [() if medium else sources, () if symbols else targets]
         # Both directions of a translation have the same lines. A mix of labels alone has none.
-        distinct, data = list(filter(None, dict.fromkeys(lines))), whole.data
+        distinct, data = list(filter(None, dict.fromkeys(vocabulary.thinned(chain(*lines))))), whole.data
         return cls._of(parts, vocabulary.create(data.vocab if distinct else "word", distinct, data.vocab_size), own)
 
     @classmethod

@@ -1,6 +1,8 @@
 """Text with one or more sides, from line-aligned files or from tensorflow-datasets."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import dataclasses
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +10,24 @@ from seqlab.config.schema import DataConfig
 from seqlab.contracts.task import Example
 from seqlab.data.text import OPENERS, align, clean, stream_lines
 from seqlab.errors import UserError
+from seqlab.files import digest
 
 SPLIT_NAMES = {"train": ("train",), "valid": ("valid", "validation", "val", "dev"), "test": ("test",)}
 
 
-def read_parallel(config: DataConfig, split: str) -> list[Example]:
-    return _examples(read_sides(config.path, split, source=config.source, target=config.target))
+@dataclasses.dataclass(frozen=True)
+class Streamed:
+    """Examples that are read again for each pass over them, and so take no memory."""
+
+    rows: Callable[[], Iterable[Sequence[str]]]  # a source, and then its references
+    identify: Callable[[], str]  # text that changes when the rows do, and is far quicker to get
+
+    def __iter__(self) -> Iterator[Example]:
+        return map(_example, self.rows())
+
+
+def read_parallel(config: DataConfig, split: str) -> Streamed:
+    return read_sides(config.path, split, source=config.source, target=config.target)
 
 
 def read_examples(
@@ -24,11 +38,11 @@ def read_examples(
 ) -> list[Example]:
     """`records` finds the references in their files' lines, as `Task.records` does."""
     columns = [read_sources(source), *(records(stream_lines(path), str(path)) for path in references)]
-    return _examples(align([source, *references], list(map(list, columns))))
+    return list(map(_example, align([source, *references], columns)))
 
 
-def read_sides(path: str, split: str, **sides: str) -> list[list[str]]:
-    """The lines of each side: a file suffix or a TFDS feature, given under the name of its flag."""
+def read_sides(path: str, split: str, **sides: str) -> Streamed:
+    """A side is a file suffix or a TFDS feature, given under the name of its flag."""
     for flag, value in {"path": path, **sides}.items():
         if not value:
             usual = " --data.source=de" * ("source" in sides)
@@ -36,7 +50,7 @@ def read_sides(path: str, split: str, **sides: str) -> list[list[str]]:
     if path.startswith("tfds:"):
         return _read_tfds(path.removeprefix("tfds:"), split, sides)
     files = [find_file(path, split, side) for side in sides.values()]
-    return align(files, [list(stream_lines(file)) for file in files])
+    return Streamed(lambda: align(files, list(map(stream_lines, files))), lambda: " ".join(map(digest, files)))
 
 
 def find_file(folder: str, split: str, side: str) -> Path:
@@ -51,8 +65,8 @@ def find_file(folder: str, split: str, side: str) -> Path:
     return found[0]
 
 
-def _examples(columns: Iterable[Sequence[str]]) -> list[Example]:
-    return [Example(first, tuple(rest)) for first, *rest in zip(*columns, strict=True)]
+def _example(row: Sequence[str]) -> Example:
+    return Example(row[0], tuple(row[1:]))
 
 
 def open_tfds(name: str, encoded: Sequence[str] = ()) -> Mapping[str, Any]:
@@ -60,6 +74,11 @@ def open_tfds(name: str, encoded: Sequence[str] = ()) -> Mapping[str, Any]:
 
     The features that `encoded` names are given as the bytes of their files.
     """
+    # TFDS would download the builder of NAMESPACE:NAME and run it, and anyone's run folder can name a data set.
+    if re.match(r"[\w-]+:[^\d*]", name):
+        raise UserError(
+            f"--data.path=tfds:{name} is a community data set, which runs its author's code. Export it to files."
+        )
     import tensorflow_datasets as tfds
 
     try:
@@ -69,7 +88,7 @@ def open_tfds(name: str, encoded: Sequence[str] = ()) -> Mapping[str, Any]:
         raise UserError(f"--data.path=tfds:{name} cannot be loaded: {type(error).__name__}: {cause}") from error
 
 
-def _read_tfds(name: str, split: str, sides: Mapping[str, str]) -> list[list[str]]:
+def _read_tfds(name: str, split: str, sides: Mapping[str, str]) -> Streamed:
     splits = open_tfds(name)
     found = [splits[alias] for alias in SPLIT_NAMES[split] if alias in splits]
     if not found:
@@ -78,5 +97,7 @@ def _read_tfds(name: str, split: str, sides: Mapping[str, str]) -> list[list[str
     for flag, feature in sides.items():
         if feature not in features:
             raise UserError(f"--data.{flag}={feature} is not a feature of {name}, which has {', '.join(features)}.")
-    rows = [[clean(row[feature].decode()) for feature in sides.values()] for row in found[0]]
-    return [[row[index] for row in rows] for index in range(len(sides))]
+    return Streamed(
+        lambda: ([clean(row[feature].decode()) for feature in sides.values()] for row in found[0]),
+        lambda: f"{found[0].dataset_info.data_dir} {split} {len(found[0])} {list(sides.values())}",
+    )

@@ -9,8 +9,9 @@ from seqlab.contracts.batch import PAD, Source, Stream
 
 
 class Ragged:
-    def __init__(self, tokens: np.ndarray, lengths: np.ndarray) -> None:
-        self.tokens, self.lengths = tokens, lengths
+    def __init__(self, tokens: np.ndarray, lengths: np.ndarray, dtype: type | None = None) -> None:
+        """`dtype` is that of a batch, if the tokens are stored in a smaller one."""
+        self.tokens, self.lengths, self._dtype = tokens, lengths, dtype
         self._starts = np.cumsum(lengths, dtype=np.int64) - lengths
 
     @classmethod
@@ -32,7 +33,7 @@ class Ragged:
         positions = np.arange(length)
         tokens = self.tokens.take((self._starts[rows] + skip)[..., None] + positions, axis=0, mode="clip")
         tokens[positions >= lengths[..., None]] = PAD
-        return np.asarray(tokens), lengths
+        return np.asarray(tokens, self._dtype), lengths
 
 
 class Sources:

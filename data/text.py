@@ -1,6 +1,7 @@
 """Reads text with one example a line."""
 
 import gzip
+import itertools
 import lzma
 import unicodedata
 import zlib
@@ -42,15 +43,21 @@ def stream_lines(path: Path, tidy: Callable[[str], str] = clean) -> Iterator[str
         raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def align(paths: Sequence[Path], columns: Sequence[list[str]]) -> list[list[str]]:
-    """The lines of each file, which must be equally many. Blank lines past the end of the shortest do not count."""
-    shortest = min(range(len(paths)), key=lambda index: len(columns[index]))
-    count = len(columns[shortest])
-    for path, lines in zip(paths, columns, strict=True):
-        if any(lines[count:]):
+def align(paths: Sequence[Path], columns: Sequence[Iterable[str]]) -> Iterator[tuple[str, ...]]:
+    """A line of each file at a time. They must have equally many, but blank lines at the end do not count."""
+    rows, blanks, shortest = enumerate(itertools.zip_longest(*columns), 1), 0, 0
+    for number, row in rows:
+        shortest += None not in row
+        if not any(row):
+            blanks += 1
+        elif None in row:
+            long = next(index for index, line in enumerate(row) if line)
+            count = number + sum(later[long] is not None for _, later in rows)
             raise UserError(
-                f"{path} has {len(lines):,} lines but {paths[shortest]} has {count:,}. They must match line by line."
+                f"{paths[long]} has {count:,} lines but {paths[row.index(None)]} has {shortest:,}. "
+                "They must match line by line."
             )
-    while count and not any(lines[count - 1] for lines in columns):
-        count -= 1
-    return [lines[:count] for lines in columns]
+        else:
+            yield from itertools.repeat(("",) * len(paths), blanks)
+            yield row
+            blanks = 0

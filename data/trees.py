@@ -2,6 +2,7 @@
 
     (S (NP (DT the) (NN cat)) (VP (VBD sat)))    is written    (S (NP XX XX )NP (VP XX )VP )S
 
+A leaf may carry its part of speech, as in XX/NN.
 A tree is a list of spans, so nothing here recurses, however deep a model nests its brackets.
 """
 
@@ -25,7 +26,7 @@ _JOINER = "_"  # for a space inside a word
 _PIECE = re.compile(r"\(\s*([^\s()]+)\s+([^\s()][^()]*)\)|(\()\s*([^\s()]*)|\)|([^\s()]+)")
 _SPACED_WORD = re.compile(r"\([^\s()]+\s+[^\s()]+\s+[^\s()]")
 _UP_TO_CLOSERS = re.compile(r"[^)]*\)+|[^)]+")
-_SYMBOL = re.compile(rf"\([^\s()]+|\)[^\s()]*|{LEAF}")
+_SYMBOL = re.compile(rf"\([^\s()]+|\)[^\s()]*|{LEAF}(?:/[^\s()]+)?")
 _HEADERS = ("*x*", "#", "<")  # lines between trees: the Penn Treebank's notice, comments, and SGML tags
 
 
@@ -131,8 +132,8 @@ def write(tree: Tree) -> str:
     return " ".join(_walk(tree, lambda leaf: f"({leaf.tag} {leaf.word})", lambda label: ")")).replace(" )", ")")
 
 
-def flatten(tree: Tree) -> str:
-    return " ".join(_walk(tree, lambda leaf: LEAF, lambda label: f"){label}"))
+def flatten(tree: Tree, tags: bool = False) -> str:
+    return " ".join(_walk(tree, lambda leaf: f"{LEAF}/{leaf.tag}" if tags else LEAF, lambda label: f"){label}"))
 
 
 def _walk(tree: Tree, spell: Callable[[Leaf], str], close: Callable[[str], str]) -> Iterator[str]:
@@ -157,9 +158,10 @@ def repair(symbols: str, words: Sequence[str]) -> Tree:
     leftover words join the root.
     """
     spans: list[list] = []
-    unclosed, used = [], 0
+    unclosed, used, tags = [], 0, []
     for symbol in _SYMBOL.findall(symbols):
-        if symbol == LEAF:
+        if symbol.startswith(LEAF):
+            tags.append(symbol.removeprefix(f"{LEAF}/"))
             used = min(used + 1, len(words))
         elif symbol.startswith("("):
             spans.append([symbol[1:], used, None])
@@ -170,7 +172,11 @@ def repair(symbols: str, words: Sequence[str]) -> Tree:
     brackets = [one for one in closed if one.start < one.end]
     if brackets and brackets[0][1:] == (0, used):
         brackets[0] = brackets[0]._replace(end=len(words))
-    return Tree([Leaf(LEAF, word) for word in words], brackets).rooted()
+    return Tree(list(map(Leaf, itertools.chain(tags, itertools.repeat(LEAF)), words)), brackets).rooted()
+
+
+def spells_leaf(spelling: str) -> bool:
+    return spelling.partition("/")[0] == f" {LEAF}"
 
 
 class Grammar(NamedTuple):
@@ -184,10 +190,11 @@ class Grammar(NamedTuple):
     def of(cls, spellings: Sequence[str], remedy: str) -> "Grammar":
         ids = {text[1:]: token for token, text in enumerate(spellings) if text.startswith(" ")}
         pairs = {ids[text]: ids[f"){text[1:]}"] for text in ids if re.match(r"\(.", text) and f"){text[1:]}" in ids}
-        if LEAF not in ids or not pairs:
+        is_leaf = np.array(list(map(spells_leaf, spellings)))
+        if not is_leaf.any() or not pairs:
             raise UserError(
                 f"The symbols of a tree are not tokens of this vocabulary. Use --data.vocab=word, {remedy}."
             )
         tokens = np.arange(len(spellings))
         nesting = np.isin(tokens, list(pairs)).astype(int) - np.isin(tokens, list(pairs.values()))
-        return cls(nesting, tokens == ids[LEAF], np.array([pairs.get(token, -1) for token in tokens.tolist()]))
+        return cls(nesting, is_leaf, np.array([pairs.get(token, -1) for token in tokens.tolist()]))

@@ -17,7 +17,7 @@ from seqlab.files import read_json, write_bytes, write_text
 
 FOLDER = "vocabulary"  # in a run
 UNKNOWN_TEXT = "<unk>"
-_MOST_LINES_TO_LEARN_FROM = 1_000_000  # SentencePiece holds them all in memory
+_MOST_CHARACTERS = 64_000_000  # that subwords are learned from, because SentencePiece holds them all in memory
 
 
 class Vocabulary(Protocol):
@@ -42,7 +42,7 @@ class Symbols:
         self.spellings = ["", "", *(gap + symbol for symbol in (UNKNOWN_TEXT, *symbols))]
 
     @classmethod
-    def learn(cls, unit: str, lines: Sequence[str], size: int) -> "Symbols":
+    def learn(cls, unit: str, lines: Iterable[str], size: int) -> "Symbols":
         counts = Counter(symbol for line in lines for symbol in _split(line, unit))
         del counts[UNKNOWN_TEXT]
         return cls(unit, sorted(counts, key=lambda symbol: (-counts[symbol], symbol))[: size - FIRST_ORDINARY])
@@ -70,11 +70,11 @@ class Subwords:
         self.spellings = ["", "", UNKNOWN_TEXT, *map(self._spell, self._pieces)]
 
     @classmethod
-    def learn(cls, algorithm: str, lines: Sequence[str], size: int) -> "Subwords":
-        model = io.BytesIO()
+    def learn(cls, algorithm: str, lines: Iterable[str], size: int) -> "Subwords":
+        model, lines = io.BytesIO(), thinned(lines)
         try:
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=iter(lines[:: len(lines) // _MOST_LINES_TO_LEARN_FROM + 1]),
+                sentence_iterator=iter(lines),
                 model_writer=model,
                 model_type=algorithm,
                 vocab_size=size,
@@ -86,6 +86,11 @@ class Subwords:
                 eos_id=1,
                 unk_id=2,
                 bos_id=-1,
+                # The trainer cuts these names out of the text, and many corpora have the usual <unk> as a word.
+                pad_piece="<pad token>",
+                eos_piece="<eos token>",
+                unk_piece="<unk token>",
+                bos_piece="<bos token>",
                 minloglevel=2,
             )
         except (RuntimeError, ValueError) as error:
@@ -164,7 +169,21 @@ class Section:
         self._inner.save(stem)
 
 
-def create(choice: str, lines: Sequence[str], size: int) -> Vocabulary:
+def thinned(lines: Iterable[str], most: int = _MOST_CHARACTERS) -> list[str]:
+    """All of them, or every second, fourth, eighth..., whichever first has at most `most` characters."""
+    kept: list[str] = []
+    stride, size = 1, 0
+    for index, line in enumerate(lines):
+        if index % stride == 0:
+            kept.append(line)
+            size += len(line)
+            while size > most and len(kept) > 1:
+                kept, stride = kept[::2], 2 * stride
+                size = sum(map(len, kept))
+    return kept
+
+
+def create(choice: str, lines: Iterable[str], size: int) -> Vocabulary:
     """`choice` is the value of --data.vocab: a kind to learn from `lines`, the user's own file, a run or a model."""
     if choice in ("bpe", "unigram"):
         return Subwords.learn(choice, lines, size)

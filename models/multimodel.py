@@ -1,7 +1,9 @@
 """MultiModel (Kaiser et al. 2017): one body for every task, between small networks for each modality.
 
 A module is built for one task, and uses the parameters of that task's modalities and command. Tasks share all that
-has the same name. As in the released code, class labels skip the decoder. Unlike the paper, attention is pre-norm.
+has the same name. As in the released code, class labels skip the decoder. Unlike the paper, attention is pre-norm,
+and where the output is a tree, both timing signals count words. Convolutions cannot count, so the decoder would not
+otherwise know which word its next leaf stands for.
 """
 
 from collections.abc import Callable
@@ -9,12 +11,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from seqlab.config.schema import Vocabularies
 from seqlab.contracts.batch import PAD, Source, Stream
-from seqlab.contracts.model import Prediction, State, show_experts, take_hypotheses
+from seqlab.contracts.model import Prediction, State, show_experts, take_hypotheses, wide
+from seqlab.data.trees import spells_leaf
 from seqlab.models.configs.multimodel import MultiModelConfig
 from seqlab.models.layers.convolution import Buffered, Window, causal, centred
 from seqlab.models.layers.dropout import Dropout, Seeds, position_seeds
@@ -26,6 +30,7 @@ from seqlab.models.layers.transformer import Design, Layer, Mixer, TransformerDe
 
 _ATTENTION_STEPS = ((5, 1), (5, 4))  # the kernels and dilations before each attention
 Report = Callable[[Routing], None]
+Pace = tuple[bool, ...]  # by id, whether a token moves the timing signal on. The last entry stands for all later ids.
 
 
 def multimodel(config: MultiModelConfig, vocabularies: Vocabularies, dtype: Any) -> "MultiModel":
@@ -33,11 +38,23 @@ def multimodel(config: MultiModelConfig, vocabularies: Vocabularies, dtype: Any)
     embeddings = Embeddings.create(shared, config.width, True, dtype)
     design = Design(config.width, 0, config.heads, config.width // config.heads, 0, config.attentions, config.dropout)
     words = embeddings.source if vocabularies.input == "text" else None
+    source_pace: Pace = (True,)
+    target_pace = source_pace
+    if vocabularies.writes == "trees":
+        source_pace = tuple(text.startswith(" ") for text in vocabularies.source_spellings)
+        target_pace = tuple(map(spells_leaf, vocabularies.target_spellings))
     return MultiModel(
-        *(embeddings.target, embeddings.output, Encoder(config, dtype, vocabularies.input, words)),
-        LabelNet(config, dtype) if vocabularies.labels else MixerAndDecoder(design, dtype, config),
-        *(config, vocabularies.command, vocabularies.commands),
+        *(embeddings.target, embeddings.output, Encoder(config, dtype, vocabularies.input, words, source_pace)),
+        LabelNet(config, dtype) if vocabularies.writes == "labels" else MixerAndDecoder(design, dtype, config),
+        config,
+        vocabularies.command,
+        vocabularies.commands,
+        target_pace,
     )
+
+
+def _ticks(pace: Pace, tokens: Int[Array, "..."]) -> Bool[Array, "..."]:
+    return jnp.take(np.array(pace), tokens, mode="clip")
 
 
 class Step(nn.Module):
@@ -87,6 +104,7 @@ class Encoder(nn.Module):
     dtype: Any
     input: str
     words: Embedding | None
+    pace: Pace
 
     @nn.compact
     def __call__(self, source: Source, keys: Key[Array, " B"] | None, report: Report) -> Encoded:
@@ -95,10 +113,12 @@ class Encoder(nn.Module):
             return NoSource(self.dtype)(source, keys)
         if self.words is not None:
             stream = Stream(self.words(source["text"].values), source["text"].lengths)
+            times = jnp.cumsum(_ticks(self.pace, source["text"].values), axis=1) - 1
         else:
             stream = NETS[self.input](config.width, config.modality_channels, self.dtype, name=self.input)(source)
+            times = jnp.arange(stream.values.shape[1])
         x, mask, seeds = read_stream(stream, keys)
-        x = Dropout(config.dropout)(x + sinusoids(jnp.arange(x.shape[1]), config.width, self.dtype), seeds)
+        x = Dropout(config.dropout)(x + sinusoids(times, config.width, self.dtype), seeds)
         for index in range(config.encoder_blocks):
             x = Mixture(config)(x, seeds, report) if index == config.encoder_blocks // 2 else x
             x = Block(config.steps, config.dropout)(x, seeds, centred(mask))
@@ -126,6 +146,7 @@ class Body(nn.Module):
         seeds: Seeds,
         mixers: list[Mixer],
         memory: Any,
+        times: Float[Array, "B N"],
         window: Window,
         report: Report,
     ) -> tuple[Float[Array, "B N D"], list[Any], Float[Array, "B N S"]]:
@@ -137,9 +158,7 @@ class Body(nn.Module):
             elif kind == "convolution":
                 x = Block(config.steps, config.dropout)(x, seeds, window)
             else:
-                x = Block(_ATTENTION_STEPS, config.dropout)(
-                    x + sinusoids(positions, config.width, x.dtype), seeds, window
-                )
+                x = Block(_ATTENTION_STEPS, config.dropout)(x + sinusoids(times, config.width, x.dtype), seeds, window)
                 source = (*memory.layers[len(extras)], memory.mask[:, None, None]) if memory.layers else None
                 x, extra, attention = Layer(self.design, x.dtype)(x, seeds, mixers[len(extras)], source)
                 extras.append(extra)
@@ -156,7 +175,7 @@ def _by_hypothesis(window: Window, width: int) -> Window:
 
 
 class MixerAndDecoder(TransformerDecoder):
-    """Its state is the caches of attention, and the buffers of the convolutions."""
+    """Its state is the caches of attention, the buffers of the convolutions, and the time."""
 
     config: MultiModelConfig
 
@@ -167,19 +186,21 @@ class MixerAndDecoder(TransformerDecoder):
         steps = {"attention": _ATTENTION_STEPS, "convolution": self.config.steps, "experts": ()}
         sizes = [(kernel - 1) * dilation + 1 for kind in _plan(self.config) for kernel, dilation in steps[kind]]
         rings = [jnp.zeros((len(memory.mask), width, size, self.config.width), self.dtype) for size in sizes]
-        return super().init_state(memory, width, length), rings
+        return super().init_state(memory, width, length), rings, jnp.zeros((len(memory.mask), width), wide(self.dtype))
 
     def step(self, memory: Any, state: State, position: Array, x: Array, *others: Any) -> tuple[Decoded, State]:  # type: ignore[override]
         window, (seeds, offset) = Buffered(state[1], position), others
-        more = _by_hypothesis(window, x.shape[1]), lambda routing: None
-        decoded, caches = super().step(memory, state[0], position, x, seeds, offset, *more)
-        return decoded, (caches, window.written)
+        times = state[2] + x[..., -1]
+        more = times, _by_hypothesis(window, x.shape[1]), lambda routing: None
+        decoded, caches = super().step(memory, state[0], position, x[..., :-1], seeds, offset, *more)
+        return decoded, (caches, window.written, times)
 
     def teacher_force(self, memory: Any, x: Float[Array, "B K T D"], seeds: Seeds, *more: Report) -> Decoded:
-        return super().teacher_force(memory, x, seeds, _by_hypothesis(causal, x.shape[1]), *more)
+        times = jnp.cumsum(x[..., -1].astype(wide(self.dtype)), axis=-1).reshape(len(x), -1)
+        return super().teacher_force(memory, x[..., :-1], seeds, times, _by_hypothesis(causal, x.shape[1]), *more)
 
     def reorder(self, state: State, position: Int[Array, ""], parents: Int[Array, "B K"]) -> State:
-        return super().reorder(state[0], position, parents), take_hypotheses(state[1], parents)
+        return super().reorder(state[0], position, parents), *take_hypotheses(state[1:], parents)
 
 
 class Pooled(NamedTuple):
@@ -202,12 +223,13 @@ class LabelNet(Decoder):
 
     def step(self, memory: Pooled, state: State, position: Array, x: Array, *others: Any) -> tuple[Decoded, State]:  # type: ignore[override]
         seeds, offset = others
-        return self.teacher_force(memory, x if offset is None else x + offset.astype(x.dtype), seeds), state
+        x = x if offset is None else x.at[..., :-1].add(offset.astype(x.dtype))
+        return self.teacher_force(memory, x, seeds), state
 
     @nn.compact
     def teacher_force(self, memory: Pooled, x: Float[Array, "B ... D"], seeds: Seeds, *more: Report) -> Decoded:
         pooled = nn.Dense(self.config.width, dtype=self.dtype, name="labels")(memory.mean)
-        x = Dropout(self.config.dropout)(x + jnp.expand_dims(pooled, range(1, x.ndim - 1)), seeds)
+        x = Dropout(self.config.dropout)(x[..., :-1] + jnp.expand_dims(pooled, range(1, x.ndim - 1)), seeds)
         x = nn.LayerNorm(dtype=self.dtype, name="labels_norm")(x)
         return Decoded(x, x, x[..., :0])
 
@@ -229,6 +251,7 @@ class MultiModel(EncoderDecoder):
     config: MultiModelConfig
     command: int
     commands: int
+    pace: Pace
 
     def setup(self) -> None:
         if self.commands:
@@ -240,13 +263,10 @@ class MultiModel(EncoderDecoder):
         return Remembered(self.decoder.remember(encoded), self._penalty("encoder", routings, encoded.mask))
 
     def embed(self, tokens: Int[Array, "..."]) -> Float[Array, "... D"]:
-        """Decoding starts from the command, in place of PAD."""
-        x = super().embed(tokens)
-        return (
-            jnp.where((jnp.asarray(tokens) == PAD)[..., None], self.starts[self.command].astype(x.dtype), x)
-            if self.commands
-            else x
-        )
+        """Decoding starts from the command, in place of PAD. One more feature says how far the time moves on."""
+        x, start = super().embed(tokens), (jnp.asarray(tokens) == PAD)[..., None]
+        x = jnp.where(start, self.starts[self.command].astype(x.dtype), x) if self.commands else x
+        return jnp.concatenate([x, (_ticks(self.pace, tokens)[..., None] & ~start).astype(x.dtype)], axis=-1)
 
     def init_state(self, memory: Remembered, width: int, length: int) -> State:
         return super().init_state(memory.inner, width, length)

@@ -9,8 +9,9 @@ from typing import Any
 from seqlab.config import saved
 from seqlab.config.commands import CompareArguments, DiagnoseArguments, LoadArguments, TrainArguments
 from seqlab.config.options import Settings, options_of, take
-from seqlab.config.resolve import for_diagnosis, for_new_run, for_resumed_run, matches, vouched
+from seqlab.config.resolve import for_diagnosis, matches, vouched
 from seqlab.config.schema import Choices, ScoreConfig
+from seqlab.config.seeds import for_seeds
 from seqlab.data.text import clean
 from seqlab.errors import UserError, did_you_mean
 
@@ -26,17 +27,19 @@ def train(config: Settings) -> dict[str, Any]:
     """Trains or resumes the run in `config["workdir"]`.
 
     Returns the last "step" and "loss", the "best_step", and its validation score under the first metric's name.
+    Given "seeds", it returns a list of those under "runs".
     """
     arguments, given = take(TrainArguments, config)
     if not arguments.workdir:
         raise UserError("--workdir is missing: name a folder for the run.")
     workdir = Path(arguments.workdir).expanduser()
     template = saved.read(Path(arguments.config).expanduser()) if arguments.config else {}
-    resolved = for_resumed_run(given, template, workdir) if saved.is_run(workdir) else for_new_run(given, template)
+    runs = for_seeds(arguments.seeds, given, template, workdir)
 
     from seqlab.training import session
 
-    return session.train(resolved, workdir, arguments)
+    results = session.train(runs, arguments)
+    return {"runs": results} if arguments.seeds else results[0]
 
 
 def load(workdir: str | Path, config: Settings | None = None, inputs: Path | None = None) -> Any:

@@ -1,5 +1,6 @@
 """Files and folders that are written whole or not at all."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -17,6 +18,7 @@ def write_bytes(path: Path, content: bytes) -> None:
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         draft.write_bytes(content)
+        _sync(draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -35,6 +37,14 @@ def read_json(path: Path) -> Any:
         raise UserError(f"{path} is not valid JSON: {error}.") from None
 
 
+def digest(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+
+
 def cache_path(name: str) -> Path:
     return platformdirs.user_cache_path("seqlab") / name
 
@@ -51,7 +61,15 @@ def cached_folder(name: str, fill: Callable[[Path], None]) -> Path:
             draft.mkdir(exist_ok=True)
             try:
                 fill(draft)
+                for file in draft.iterdir():
+                    _sync(file)
                 draft.rename(folder)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
     return folder
+
+
+def _sync(path: Path) -> None:
+    """Before a rename, or a machine that loses power could keep the new name without the content."""
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())

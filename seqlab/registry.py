@@ -10,6 +10,7 @@ TASKS = {
     "translation": "seqlab.data.tasks.translation:Translation",
     "summarization": "seqlab.data.tasks.summarization:Summarization",
     "parsing": "seqlab.data.tasks.parsing:Parsing",
+    "tagged_parsing": "seqlab.data.tasks.parsing:TaggedParsing",
     "lm": "seqlab.data.tasks.lm:LanguageModelling",
     "speech": "seqlab.data.tasks.speech:Speech",
     "captioning": "seqlab.data.tasks.captioning:Captioning",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -41,7 +41,7 @@ class PictureTask(Task):
     input = "pictures"
     unused: ClassVar[tuple[str, ...]] = TEXT_SOURCE_FLAGS
 
-    def create_medium(self, config: CaptioningConfig, examples: Sequence[Example]) -> Medium:
+    def create_medium(self, config: CaptioningConfig, examples: Iterable[Example]) -> Medium:
         from seqlab.data.pictures import Pixels, Regions
         from seqlab.models import resnet
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal
@@ -67,10 +67,10 @@ class LipReading(Task):
             return manifest.select(manifest.read_manifest(found), split)
         return manifest.select(manifest.hold_out(list(read_grid(Path(config.path))), "test"), split)
 
-    def create_medium(self, config: LipReadingConfig, examples: Sequence[Example]) -> Medium:
+    def create_medium(self, config: LipReadingConfig, examples: Iterable[Example]) -> Medium:
         from seqlab.data.video import read_pictures
 
-        width, height = next(read_pictures(Path(examples[0].source), config.box)).size
+        width, height = next(read_pictures(Path(next(iter(examples)).source), config.box)).size
         return _medium(config, width / height)
 
     def load_medium(self, config: LipReadingConfig, folder: Path) -> Medium:

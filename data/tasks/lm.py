@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from seqlab.config.options import Settings
 from seqlab.config.schema import DataConfig, Presets
-from seqlab.contracts.task import Example, Task
-from seqlab.data.parallel import read_sides
+from seqlab.contracts.task import Task
+from seqlab.data.parallel import Streamed, read_sides
 
 
 class LanguageModelling(Task):
@@ -18,6 +18,7 @@ class LanguageModelling(Task):
     presets: ClassVar[Mapping[str, Presets]] = {"bytenet": {"paper": {"model.width": 512}}}
     unused = ("data.source", "data.source_vocab", "data.prefix")
 
-    def read(self, config: DataConfig, split: str) -> list[Example]:
+    def read(self, config: DataConfig, split: str) -> Streamed:
         side = config.target or ("text" if config.path.startswith("tfds:") else "txt")
-        return [Example("", (line,)) for line in read_sides(config.path, split, target=side)[0] if line]
+        text = read_sides(config.path, split, target=side)
+        return Streamed(lambda: (("", line) for (line,) in text.rows() if line), text.identify)

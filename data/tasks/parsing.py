@@ -13,7 +13,8 @@ from seqlab.errors import UserError
 
 
 class Parsing(Task):
-    writes = "symbols"
+    writes = "trees"
+    tags: ClassVar[bool] = False
     defaults: ClassVar[Settings] = {
         **{"model": "lstm", "reward": "bracket_f1", "metric": ("bracket_f1",), "data.target": "trees"},
         **{"data.vocab": "word", "data.source_vocab": "word", "data.vocab_size": 6000, "score.tokenize": "none"},
@@ -47,9 +48,15 @@ class Parsing(Task):
 
     def prepare_target(self, text: str) -> str:
         try:
-            return trees.flatten(trees.parse(text).rooted())
+            return trees.flatten(trees.parse(text).rooted(), self.tags)
         except trees.MalformedTree as error:
             raise UserError(f"{text[:60]!r} is not a tree, because {error}.") from None
 
     def present(self, source: str, written: str) -> str:
         return trees.write(trees.repair(written, self.prepare_source(source).split()))
+
+
+class TaggedParsing(Parsing):
+    """Each leaf names its part of speech, which shows a decoder with no recurrence how far it has read."""
+
+    tags = True

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -60,7 +60,7 @@ class Speech(Task):
             return select(read_speech(config.path, split), split)
         return select(read_entries(config.path, split), split)
 
-    def create_medium(self, config: SpeechConfig, examples: Sequence[Example]) -> Medium:
+    def create_medium(self, config: SpeechConfig, examples: Iterable[Example]) -> Medium:
         from seqlab.data.audio import LogMel, usual_rate
 
         rate = config.sample_rate or usual_rate([Path(example.source) for example in examples])

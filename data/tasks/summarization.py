@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from seqlab.config.options import Settings
 from seqlab.config.schema import DataConfig
-from seqlab.contracts.task import Example, Task
-from seqlab.data.parallel import read_parallel
+from seqlab.contracts.task import Task
+from seqlab.data.parallel import Streamed, read_parallel
 
 
 class Summarization(Task):
@@ -15,7 +15,7 @@ class Summarization(Task):
         **{"train.validate_every": 1000, "train.checkpoint_every": 1000, "decode.reward": "rouge2"},
     }
 
-    def read(self, config: DataConfig, split: str) -> list[Example]:
+    def read(self, config: DataConfig, split: str) -> Streamed:
         source, target = ("document", "summary") if config.path.startswith("tfds:") else ("src", "tgt")
         sides = dataclasses.replace(config, source=config.source or source, target=config.target or target)
         return read_parallel(sides, split)

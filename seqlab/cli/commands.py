@@ -39,9 +39,10 @@ if TYPE_CHECKING:
 
 def train(call: Call) -> dict[str, Any]:
     result = api.train(call.given)
-    *_, (metric, best) = result.items()
-    if best is not None:
-        say(f"Best validation {metric}: {best:.2f}, at step {result['best_step']} of {result['step']}.")
+    for run in result.get("runs", [result]):
+        *_, (metric, best) = run.items()
+        if best is not None:
+            say(f"Best validation {metric}: {best:.2f}, at step {run['best_step']} of {run['step']}.")
     return result
 
 

@@ -12,6 +12,7 @@ from seqlab import registry
 from seqlab.config import saved
 from seqlab.config.options import Option, options_of, spell
 from seqlab.config.resolve import available, component, inherited, matches, unknown_flag
+from seqlab.config.seeds import seed_runs
 from seqlab.errors import UserError
 
 _HELP = ("--help", "--helpfull", "--helpshort", "-h")
@@ -78,6 +79,7 @@ def _options(command: Command, argv: list[str]) -> tuple[dict[str, Option], dict
     stored: dict[str, Any] = {}
     if "loss." in command.settings:  # only then do the flags depend on more than the task
         workdir, template = Path(_peek(argv, "workdir")).expanduser(), _peek(argv, "config")
+        workdir = next(seed_runs(workdir), workdir) if _peek(argv, "seeds") else workdir
         stored = saved.read(Path(template).expanduser()) if template else {}
         if _peek(argv, "workdir") and saved.is_run(workdir):
             stored = saved.read_run(workdir) | stored

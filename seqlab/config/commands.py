@@ -10,6 +10,7 @@ from seqlab.config.options import option
 class TrainArguments:
     workdir: str = option("", "The run's folder. If it holds a run, training resumes.")
     config: str = option("", "A saved config.json, which other flags override.")
+    seeds: tuple[str, ...] = option((), "Train these seeds together, each as a run in the folder seed-N of --workdir.")
     devices: int = option(
         0, "How many devices to use on each host; 0 for all. A CPU simulates them.", at_least=0, at_most=256
     )

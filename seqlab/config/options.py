@@ -104,4 +104,4 @@ def _convert(given: Any, kind: Any) -> Any:
     if kind is str:
         return str(given) if isinstance(given, int | float) else os.fspath(given)
     items = given.split(",") if isinstance(given, str) else given
-    return tuple(name for item in items if (name := os.fspath(item).strip()))
+    return tuple(name for item in items if (name := _convert(item, str).strip()))

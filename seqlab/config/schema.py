@@ -157,7 +157,7 @@ class Vocabularies(NamedTuple):
     # The text of each id. A token that starts a word starts with a space.
     source_spellings: tuple[str, ...] = ()
     target_spellings: tuple[str, ...] = ()
-    labels: bool = False  # each output is one class
+    writes: str = "words"  # as `Task.writes`
     # Under --task=multitask: which command starts this part's outputs, and how many there are.
     command: int = 0
     commands: int = 0

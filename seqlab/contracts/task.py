@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
@@ -29,8 +29,8 @@ class Task:
     unused: ClassVar[tuple[str, ...]] = ()  # flags that mean nothing to this task, and are refused
     input: ClassVar[str] = "text"  # what the model reads, such as "audio", "pictures", "video" or "nothing"
     output: ClassVar[str] = "text"  # or "signal" for a `SignalTask`, or "mix"
-    # "symbols" and "labels" are never split into subwords, and a mix gives them tokens of their own.
-    writes: ClassVar[Literal["words", "symbols", "labels"]] = "words"
+    # "trees" and "labels" are never split into subwords, and a mix gives them tokens of their own.
+    writes: ClassVar[Literal["words", "trees", "labels"]] = "words"
     gallery: ClassVar[str] = "seqlab.galleries:lines"  # the function behind `seqlab sample`
     gallery_flags: ClassVar[tuple[str, ...]] = ()  # what it takes beside --count and --output
     data_config: ClassVar[type[DataConfig]] = DataConfig  # its fields are the --data.* flags, and `config` below
@@ -39,10 +39,11 @@ class Task:
     def conditional(self) -> bool:
         return self.input != "nothing"
 
-    def read(self, config: Any, split: str) -> list[Example]:
+    def read(self, config: Any, split: str) -> Iterable[Example]:
+        """They may be gone through several times."""
         raise NotImplementedError
 
-    def create_medium(self, config: Any, examples: Sequence[Example]) -> Medium | None:
+    def create_medium(self, config: Any, examples: Iterable[Example]) -> Medium | None:
         """For a new run on these training examples. None if the sources are text."""
         return None
 

@@ -36,7 +36,7 @@ class PartRun(TextRun):
     def examples(self, split: str) -> list[Example]:
         """From the mix's file as it is now, so that data may move."""
         whole = _whole({**self._given, "data.parts": self.name}, self.workdir)
-        return read_split(self.task, read_mix(whole)[0].config(whole), split)
+        return list(read_split(self.task, read_mix(whole)[0].config(whole), split))
 
     def file_name(self, name: str, content: bytes, *notes: str) -> str:
         return super().file_name(f"{self.name}-{name}", content, *notes)

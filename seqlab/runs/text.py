@@ -80,7 +80,7 @@ class TextRun(Run):
         return self._decoder.log_probs(self.members, lines, outputs, self.config.decode.batch_size)
 
     def examples(self, split: str) -> list[Example]:
-        return read_split(self.task, self.config, split)
+        return list(read_split(self.task, self.config, split))
 
     def read(self, inputs: Path, references: Sequence[Path]) -> list[Example]:
         """A language model is scored on its input, and takes no references."""

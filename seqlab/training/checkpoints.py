@@ -30,6 +30,7 @@ Found = TypeVar("Found")
 @dataclasses.dataclass
 class Progress:
     data_fingerprint: str
+    validation_fingerprint: str | None = None  # a run of 0.2.0 or earlier has none
     step: int = 0
     loss: float | None = None  # in the latest row of the log
     best_step: int | None = None
@@ -42,7 +43,7 @@ class Checkpoints:
         self._workdir, self._folder = workdir, workdir.resolve() / CHECKPOINT_FOLDER
 
     def steps(self) -> list[int]:
-        """Orbax writes under another name and renames, so a numbered folder is complete."""
+        """Orbax writes under another name and renames. It deletes in place, so a kill may leave part of an old one."""
         return sorted(int(path.name) for path in self._folder.glob("*") if path.name.isdigit())
 
     def progress(self, step: int) -> Progress:
@@ -123,7 +124,8 @@ class Checkpoints:
         weights, rest = _items(jax.device_get(like))
         weights, rest = self._restore(step, "weights", weights), self._restore(step, "state", rest)
         own = {**rest["loss"], **{name: value for name, value in weights.items() if name != "params"}}
-        return jax.device_put(TrainState(jnp.int32(step), rest["params"], weights["params"], rest["optimizer"], own))
+        parts = rest["params"], weights["params"], rest["optimizer"], own
+        return jax.device_put(TrainState(jnp.int32(step), *parts, like.seed))
 
     def _restore(self, step: int, item: str, like: PyTree) -> Any:
         path = self._folder / str(step) / item

@@ -16,16 +16,20 @@ from seqlab.report.history import METRICS_FILE, read_history
 
 
 class Logs:
-    """A context manager. `resumed_at` is the step of the checkpoint that the run continues from, if any."""
+    """A context manager. `resumed_at` is the step of the checkpoint that the run continues from, if any.
 
-    def __init__(self, workdir: Path, resumed_at: int | None, total: int) -> None:
+    Among several runs, each has a `label` for its lines, and only one has the `bar`.
+    """
+
+    def __init__(self, workdir: Path, resumed_at: int | None, total: int, label: str, bar: bool) -> None:
+        self._label = label
         self._path, self._total, self._first = workdir / METRICS_FILE, total, resumed_at or 0
         # Rows past the checkpoint are about to be written again.
         kept = [] if resumed_at is None else [row for row in read_history(workdir) if row["step"] <= resumed_at]
         write_text(self._path, "".join(json.dumps(row) + "\n" for row in kept))
         self._events = SummaryWriter(str(workdir / "tensorboard"), purge_step=self._first + 1 if kept else 0)
         columns = (BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False))
-        self._bar = Progress(*columns, console=STDERR, transient=True, disable=not STDERR.is_terminal)
+        self._bar = Progress(*columns, console=STDERR, transient=True, disable=not (bar and STDERR.is_terminal))
         self._task = self._bar.add_task("compiling", total=total, completed=self._first)
         self._recent: list[tuple[int, float]] = []
         self._pace = ""
@@ -58,4 +62,4 @@ class Logs:
             self._events.add_scalar(f"{split}/{name}", value, step)
         shown = "  ".join(f"{name} {value:.4g}" for name, value in numbers.items())
         note = self._pace if split == "train" and not STDERR.is_terminal else note
-        say(f"{step:>7} {split}  {shown}" + (f"  ({note})" if note else ""))
+        say(f"{self._label}{step:>7} {split}  {shown}" + (f"  ({note})" if note else ""))

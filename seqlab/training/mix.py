@@ -13,7 +13,7 @@ from seqlab.contracts.task import Task
 from seqlab.data.mix import Mix
 from seqlab.errors import UserError
 from seqlab.metrics.overall import combine
-from seqlab.training.problem import Problem, check_metrics
+from seqlab.training.problem import Fingerprints, Problem, check_metrics
 from seqlab.training.text import TextProblem, read_split
 
 
@@ -41,13 +41,12 @@ class MixProblem:
     def summarise(self, scores: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
         return combine({name: (self._problems[name].config, own) for name, own in scores.items()})
 
-    def fingerprint(self) -> str:
-        """It covers the order of the batches too."""
-        facts = [
-            (part.name, part.weight, part.settings["train.batch_tokens"], self._problems[part.name].fingerprint())
-            for part in self._parts
-        ]
-        return hashlib.sha256(repr(facts).encode()).hexdigest()
+    def fingerprints(self) -> Fingerprints:
+        """They cover the order of the batches too."""
+        own = [(part, self._problems[part.name].fingerprints()) for part in self._parts]
+        training = [(part.name, part.weight, part.settings["train.batch_tokens"], of.training) for part, of in own]
+        both = training, [of.validation for _, of in own]
+        return Fingerprints(*(hashlib.sha256(repr(facts).encode()).hexdigest() for facts in both))
 
     def save(self, workdir: Path) -> None:
         self._mix.save(workdir)

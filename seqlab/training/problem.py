@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from seqlab.config import published, saved
 from seqlab.config.schema import Config
@@ -13,6 +13,13 @@ from seqlab.decoding.rules import Rule
 from seqlab.decoding.search import Member
 from seqlab.errors import UserError
 from seqlab.metrics.scoring import needs
+
+
+class Fingerprints(NamedTuple):
+    """Other data would change them, and another place or machine would not."""
+
+    training: str
+    validation: str
 
 
 class Problem(Protocol):
@@ -44,7 +51,7 @@ class Problems(Protocol):
     def summarise(self, scores: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
         """From those of each part."""
 
-    def fingerprint(self) -> str: ...
+    def fingerprints(self) -> Fingerprints: ...
 
     def save(self, workdir: Path) -> None: ...
 

@@ -23,7 +23,7 @@ from seqlab.report.console import say
 from seqlab.training import hosts
 from seqlab.training.checkpoints import Checkpoints
 from seqlab.training.devices import compute_dtype
-from seqlab.training.problem import Problem, Problems, check_metrics, origin
+from seqlab.training.problem import Fingerprints, Problem, Problems, check_metrics, origin
 from seqlab.training.step import Learner
 
 
@@ -40,7 +40,7 @@ class Setup(NamedTuple):
     problems: Problems
     strands: dict[str, Strand]
     round: list[str]  # whose turn each update is
-    fingerprint: str
+    fingerprints: Fingerprints
 
     @property
     def first(self) -> Strand:
@@ -59,10 +59,13 @@ def plan_round(weights: Mapping[str, int]) -> list[str]:
     return [name for _, name in sorted(turns, key=lambda turn: turn[0])]
 
 
-def prepare(config: Config, workdir: Path, devices: Sequence[Any]) -> Setup:
+def prepare(config: Config, workdir: Path, devices: Sequence[Any], like: Setup | None = None) -> Setup:
+    """`like` is that of a run with another seed, whose data this one shares."""
     task: Task = component("task", config.choices.task)()
     check_metrics(config, task)
-    problems: Problems = pkgutil.resolve_name(registry.PROBLEMS[task.output])(task, config, origin(config, workdir))
+    create = pkgutil.resolve_name(registry.PROBLEMS[task.output])
+    problems: Problems = like.problems if like else create(task, config, origin(config, workdir))
+    tell = (lambda message: None) if like else say
     parts, seed, dtype = problems.parts(), config.choices.seed, compute_dtype(config.train.precision)
     modules, batches = {}, {}
     for name, (problem, _) in parts.items():
@@ -72,7 +75,7 @@ def prepare(config: Config, workdir: Path, devices: Sequence[Any]) -> Setup:
         items, train = problem.items(module), problem.config.train
         rows = len(devices) * train.accumulate
         batches[name] = own = Batches(items, train.batch_tokens, train.buckets, seed, rows, hosts.share())
-        say(
+        tell(
             f"{name and f'{name}: '}{len(items.kept):,} {problem.unit} in {own.per_epoch:,} batches an epoch, "
             f"{own.padding:.0%} padding; {len(problem.validation):,} to validate on"
         )
@@ -84,13 +87,13 @@ def prepare(config: Config, workdir: Path, devices: Sequence[Any]) -> Setup:
     params = _initial_params(config, workdir, next(iter(parts.values()))[0], lambda: draw(jax.random.key(seed)))
     params = jax.tree.map(lambda x: jnp.asarray(x, wide(dtype)), params)
     size = sum(x.size for x in jax.tree.leaves(params))
-    say(f"{size:,} parameters in {dtype} on {len(devices) * hosts.share()[1]} × {devices[0].device_kind}")
+    tell(f"{size:,} parameters in {dtype} on {len(devices) * hosts.share()[1]} × {devices[0].device_kind}")
     strands = {}
     for name, (problem, _) in parts.items():
         model, loss = Model(params, modules[name], dtype), config.loss.build(problem.loss_context())
         strands[name] = Strand(problem, batches[name], Learner(model, loss, config.train, seed, devices))
     weights = {name: weight for name, (_, weight) in parts.items()}
-    return Setup(config, problems, strands, plan_round(weights), problems.fingerprint())
+    return Setup(config, problems, strands, plan_round(weights), problems.fingerprints())
 
 
 def _merged(trees: Sequence[PyTree]) -> PyTree:

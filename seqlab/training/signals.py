@@ -11,7 +11,7 @@ from seqlab.data.tasks.signal import SignalTask, load_signal, save_signal
 from seqlab.decoding.density import likelihoods, pieces_of
 from seqlab.decoding.search import Member
 from seqlab.metrics.scoring import score
-from seqlab.training.problem import Alone
+from seqlab.training.problem import Alone, Fingerprints
 
 
 class SignalProblem(Alone):
@@ -25,8 +25,8 @@ class SignalProblem(Alone):
     def items(self, module: Architecture) -> Pieces:
         return pieces_of(self._train, module, self.config)
 
-    def fingerprint(self) -> str:
-        return self._train.fingerprint()
+    def fingerprints(self) -> Fingerprints:
+        return Fingerprints(self._train.fingerprint(), self.validation.fingerprint())
 
     def loss_context(self) -> Signal:
         return self.interface

@@ -23,15 +23,21 @@ class TrainState(NamedTuple):
     average: PyTree  # of the parameters; these are validated and decoded
     optimizer: optax.OptState
     loss: LossState
+    seed: Int[Array, ""]  # an input, so that all seeds share one compiled program
 
 
 class Learner:
-    """`learner.update(state, batch)` is the compiled step. It consumes `state`; it returns the next, and statistics."""
+    """`learner.update(state, batch)` is the compiled step. It consumes `state`; it returns the next, and statistics.
+
+    `update_several` is the same for several runs, which are along the first axis of the state and the second of the
+    batch.
+    """
 
     def __init__(self, model: Model, loss: Loss, config: TrainConfig, seed: int, devices: Sequence[Any]) -> None:
         self.model, self.loss, self._config, self._seed = model, loss, config, seed
         self._optimizer = create_optimizer(config, self.rate, self.trains)
         self.update = distribute(self._update, devices)
+        self.update_several = distribute(self._update_several, devices)
 
     def rate(self, step: Any) -> Any:
         return learning_rate(self._config)(step) * self.loss.rate_share(step)
@@ -40,12 +46,17 @@ class Learner:
         return self.loss.trains(path) and not path.startswith(self.model.module.frozen)
 
     def initial_state(self, batch: Batch) -> TrainState:
-        def create(model: Model) -> TrainState:
-            own = self.loss.init(model, batch, jax.random.fold_in(jax.random.key(self._seed), 1))
-            return TrainState(jnp.int32(0), model.params, model.params, self._optimizer.init(model.params), own)
+        def create(model: Model, batch: Batch, seed: Int[Array, ""]) -> TrainState:
+            own, params = self.loss.init(model, batch, jax.random.fold_in(jax.random.key(seed), 1)), model.params
+            return TrainState(jnp.int32(0), params, params, self._optimizer.init(params), own, seed)
 
         # Under jit every leaf gets a buffer of its own, which donation needs.
-        return jax.jit(create)(self.model)
+        return jax.jit(create)(self.model, batch, jnp.int32(self._seed))
+
+    def _update_several(
+        self, states: TrainState, batches: Batch, sum_over_devices: Callable[[PyTree], PyTree]
+    ) -> tuple[TrainState, dict[str, Mean]]:
+        return jax.vmap(lambda state, batch: self._update(state, batch, sum_over_devices), (0, 1))(states, batches)
 
     def _update(
         self, state: TrainState, batch: Batch, sum_over_devices: Callable[[PyTree], PyTree]
@@ -58,10 +69,10 @@ class Learner:
         average = update_average(state.average, params, state.step + 1, self._config.average)
         own = self.loss.update(state.loss, feedback, state.step)
         statistics = {**estimate.statistics, "gradient_norm": Mean.of(optax.tree.norm(gradient), jnp.array(True))}
-        return TrainState(state.step + 1, params, average, optimizer, own), statistics
+        return TrainState(state.step + 1, params, average, optimizer, own, state.seed), statistics
 
     def _accumulate(self, state: TrainState, batch: Batch) -> Estimate:
-        key = jax.random.fold_in(jax.random.fold_in(jax.random.key(self._seed), 2), state.step)
+        key = jax.random.fold_in(jax.random.fold_in(jax.random.key(state.seed), 2), state.step)
 
         def estimate(part: Batch) -> Estimate:
             model = self.model.with_params(state.params)

@@ -1,7 +1,9 @@
 """Prepares a task whose outputs are text: its vocabulary, its tokenised pairs, and validation by decoding."""
 
 import dataclasses
-from collections.abc import Sequence
+import hashlib
+import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +14,15 @@ from seqlab.contracts.loss import LossContext
 from seqlab.contracts.model import Architecture
 from seqlab.contracts.reward import RewardContext
 from seqlab.contracts.task import Example, Task
-from seqlab.data.batching import Corpus
 from seqlab.data.codec import Codec
+from seqlab.data.corpus import Corpus
 from seqlab.decoding.decoder import Decoder, create_constraint
 from seqlab.decoding.search import Member
 from seqlab.errors import UserError
 from seqlab.metrics.rewards.create import create_reward
 from seqlab.metrics.scoring import gather, needs, score
 from seqlab.report.console import say
-from seqlab.training.problem import Alone
+from seqlab.training.problem import Alone, Fingerprints
 
 
 def text_problem(task: Task, config: Config, origin: Path | None) -> "TextProblem":
@@ -32,9 +34,11 @@ def text_problem(task: Task, config: Config, origin: Path | None) -> "TextProble
 class TextProblem(Alone):
     unit = "pairs"
 
-    def __init__(self, config: Config, codec: Codec, examples: Sequence[Example], validation: list[Example]) -> None:
+    def __init__(
+        self, config: Config, codec: Codec, examples: Iterable[Example], validation: Iterable[Example]
+    ) -> None:
         self.codec, self._corpus = _tokenise(config, codec, examples)
-        self.validation = validation
+        self.validation = list(validation)
         try:
             self.codec.encode_inputs([example.source for example in self.validation], keep=True)
             if "log_probs" in needs(config.choices.metric, config.score):
@@ -47,8 +51,10 @@ class TextProblem(Alone):
     def items(self, module: Architecture) -> Corpus:
         return self._corpus
 
-    def fingerprint(self) -> str:
-        return self._corpus.fingerprint()
+    def fingerprints(self) -> Fingerprints:
+        # A source of any other kind is a path, which may change.
+        texts = [example if self.codec.source.vocabulary else example.references for example in self.validation]
+        return Fingerprints(self._corpus.fingerprint, hashlib.sha256(json.dumps(texts).encode()).hexdigest())
 
     def loss_context(self) -> LossContext:
         config, corpus = self.config, self._corpus
@@ -76,7 +82,7 @@ class TextProblem(Alone):
         self.codec.save(workdir)
 
 
-def read_split(task: Task, config: Config, split: str) -> list[Example]:
+def read_split(task: Task, config: Config, split: str) -> Iterable[Example]:
     examples = task.read(config.data, split)
     if not any((source or not task.conditional) and any(references) for source, references in examples):
         raise UserError(f"The {split} split of {config.data.path or config.choices.task} has no examples.")
@@ -91,7 +97,7 @@ def reward_context(config: Config, codec: Codec) -> RewardContext:
     return RewardContext(codec.target.spellings, config.score.tokenize, config.score.lowercase, training_references)
 
 
-def _tokenise(config: Config, codec: Codec, examples: Sequence[Example]) -> tuple[Codec, Corpus]:
+def _tokenise(config: Config, codec: Codec, examples: Iterable[Example]) -> tuple[Codec, Corpus]:
     if config.data.prefix:
         say(f"Every source starts with {config.data.prefix!r} (--data.prefix).")
     corpus = Corpus(examples, codec, config.data.max_length)

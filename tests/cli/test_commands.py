@@ -46,6 +46,12 @@ def test_decode_reads_stdin_and_survives_unknown_words(command, trained, monkeyp
     assert (result["lines"], len(lines), lines[0]) == (2, 2, "dog red")
 
 
+def test_decoding_reads_only_a_little_ahead(trained):
+    lines = iter(["red"] * 10_000)
+    assert next(load(trained).search(lines, batch_size=2))[0].text == "red"
+    assert len(list(lines)) > 9000
+
+
 def test_output_is_utf8_in_any_locale(trained, files, monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), encoding="ascii", write_through=True))
     cli.main(["decode", f"--workdir={trained}", f"--input={files[0]}", f"--references={files[1]}"])

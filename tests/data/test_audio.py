@@ -11,8 +11,9 @@ from scipy import signal
 from seqlab import UserError
 from seqlab.contracts.task import Example, Task
 from seqlab.data.audio import LogMel, mel_power
-from seqlab.data.batching import Batches, Corpus
+from seqlab.data.batching import Batches
 from seqlab.data.codec import Codec
+from seqlab.data.corpus import Corpus
 from seqlab.data.features import extract
 from seqlab.data.inputs import MediaInput
 from seqlab.data.vocabulary import Symbols

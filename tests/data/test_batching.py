@@ -4,8 +4,9 @@ from hypothesis import strategies as st
 
 from seqlab.contracts.batch import EOS, PAD
 from seqlab.contracts.task import Example, Task
-from seqlab.data.batching import Batches, Corpus
+from seqlab.data.batching import Batches
 from seqlab.data.codec import Codec
+from seqlab.data.corpus import Corpus
 from seqlab.data.inputs import TextInput
 from seqlab.data.vocabulary import Symbols
 
@@ -55,3 +56,9 @@ def test_blank_and_overlong_pairs_are_dropped_and_counted():
         [Example("", ("a",)), Example("a", ("",)), Example("aaaa", ("b",)), Example("aaa", ("b",))], CODEC, 4
     )
     assert (corpus.empty.sum(), corpus.too_long.sum(), corpus.kept.tolist()) == (2, 1, [3])
+
+
+@given(EXAMPLES, st.integers(0, 50))
+def test_all_seeds_meet_the_same_shape_at_a_step(examples, step):
+    batches = [Batches(Corpus(examples, CODEC, 100), 40, 4, seed)[step] for seed in range(3)]
+    assert len({(batch.source["text"].values.shape, batch.target.shape) for batch in batches}) == 1

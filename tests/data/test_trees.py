@@ -7,7 +7,7 @@ from seqlab import UserError
 from seqlab.config.schema import DataConfig
 from seqlab.contracts.task import Example
 from seqlab.data import trees
-from seqlab.data.tasks.parsing import Parsing
+from seqlab.data.tasks.parsing import Parsing, TaggedParsing
 
 CAT = "(S (NP (DT the) (NN cat)) (VP (VBD sat)) (. .))"
 HEADING = "(NP (NN Results))"
@@ -108,3 +108,11 @@ def test_craft_agrees_with_nltk(corpora):
         tagged = NltkTree.fromstring(example.references[0]).pos()
         original = [word for word, tag in NltkTree.fromstring(line).pos() if tag != "-NONE-"]
         assert "_".join(word for word, _ in tagged) == "_".join(original)
+
+
+def test_tags_are_written_read_and_counted_as_leaves():
+    flat = TaggedParsing().prepare_target("(S (NP (DT the) (NN/X cat)) (VBD sat))")
+    assert flat == "(S (NP XX/DT XX/NN/X )NP XX/VBD )S"
+    assert TaggedParsing().present("the cat sat up", flat) == "(S (NP (DT the) (NN/X cat)) (VBD sat) (XX up))"
+    grammar = trees.Grammar.of([f" {symbol}" for symbol in [*flat.split(), "XXL"]], "")
+    assert grammar.is_leaf.nonzero()[0].tolist() == [2, 3, 5]

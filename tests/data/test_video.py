@@ -5,8 +5,9 @@ import pytest
 
 from seqlab import UserError
 from seqlab.config.resolve import resolve
-from seqlab.data.batching import Batches, Corpus
+from seqlab.data.batching import Batches
 from seqlab.data.codec import Codec
+from seqlab.data.corpus import Corpus
 from seqlab.data.grid import read_alignment
 from seqlab.data.tasks.lipreading import LipReading, LipReadingConfig
 from seqlab.data.video import TalkingMouth, add_noise, read_pictures, read_soundtrack

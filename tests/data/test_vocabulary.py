@@ -64,3 +64,17 @@ def test_bad_vocabularies_are_refused(tmp_path):
     ):
         with pytest.raises(UserError, match=message):
             vocabulary.create(choice, LINES, 8)
+
+
+@pytest.mark.parametrize("kind", ["bpe", "unigram"])
+def test_the_usual_names_of_special_tokens_are_ordinary_text(kind):
+    line = "a <unk> b </s> <pad> <s>"
+    learned = vocabulary.create(kind, [line, "a b"], 60)
+    (tokens,) = learned.encode([line])
+    assert min(tokens) >= FIRST_ORDINARY and learned.decode(tokens) == line
+
+
+@given(st.lists(st.text("ab", min_size=1, max_size=5), min_size=1, max_size=40), st.integers(5, 120))
+def test_subwords_are_learned_from_an_even_sample_of_bounded_size(lines, most):
+    stride = next(1 << power for power in range(9) if len("".join(lines[:: 1 << power])) <= most)
+    assert vocabulary.thinned(iter(lines), most) == lines[::stride]

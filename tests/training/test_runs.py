@@ -4,6 +4,8 @@ import json
 import resource
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import filelock
@@ -75,6 +77,37 @@ def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(toy, tmp_path, 
     assert (everything(hurt), losses(hurt)) == (everything(whole), losses(whole))
 
 
+@pytest.mark.slow
+def test_a_finished_run_is_left_alone_unless_its_last_checkpoint_needs_repair(toy, tmp_path):
+    settings = {**toy, "model": "lstm", "train.checkpoint_every": 2, "train.steps": 4, "workdir": tmp_path}
+
+    def stamps():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("[!.]*") if path.is_file()}
+
+    train(settings)
+    (tmp_path / "checkpoints" / "1" / "weights").mkdir(parents=True)  # what a kill leaves of one that was being deleted
+    before, files = everything(tmp_path), stamps()
+    assert train(settings)["step"] == train({**settings, "train.steps": 3})["step"] == 4 and stamps() == files
+    shutil.rmtree(tmp_path / "checkpoints" / "4" / "weights")
+    train(settings)
+    assert everything(tmp_path) == before and Checkpoints(tmp_path).steps() == [2, 4]
+
+
+@pytest.mark.slow
+def test_three_examples_on_eight_devices_count_once_each(trained, toy, tmp_path):
+    data, workdir = shutil.copytree(toy["data.path"], tmp_path / "data"), tmp_path / "run"
+    (data / "valid.a").write_text("red cat\ndog\nblue dog green\n")
+    (data / "valid.b").write_text("cat red\ncat\ngreen dog blue\n")  # one wrong word of six
+    flags = f"--init_from={trained}", f"--data.path={data}", f"--workdir={workdir}", "--train.steps=1"
+    launch = Path(__file__).parents[2] / "launch.py"
+    subprocess.run([sys.executable, launch, "train", *flags, "--devices=8", "--decode.batch_size=2"], check=True)
+    assert [row["wer"] for row in read_history(workdir) if row["split"] == "valid"] == pytest.approx([100 / 6] * 2)
+    for size in (1, 2, 64):
+        run = load(workdir, {"decode.batch_size": size})
+        assert run.evaluate("valid")["wer"] == pytest.approx(100 / 6)
+        assert run.decode(["red cat", "dog", "blue dog green"]) == ["cat red", "dog", "green dog blue"]
+
+
 def test_a_failed_write_leaves_the_last_checkpoint_usable(toy, tmp_path, monkeypatch):
     settings, save = {**toy, "model": "lstm", "workdir": tmp_path}, Checkpoints.save
     train({**settings, "train.steps": 2})
@@ -127,12 +160,16 @@ def test_a_loss_that_is_not_finite_saves_nothing(trained, tmp_path):
 
 def test_a_run_is_never_resumed_as_something_else(trained, toy, tmp_path):
     workdir, data = shutil.copytree(trained, tmp_path / "run"), shutil.copytree(toy["data.path"], tmp_path / "data")
+    other = shutil.copytree(data, tmp_path / "other")
     (data / "train.b").write_bytes((data / "train.a").read_bytes())
+    (other / "valid.b").write_bytes((data / "valid.a").read_bytes())
     more = {"workdir": workdir, "train.steps": 600, "devices": 1}
     for change, message in (
         ({"model": "transformer"}, "model=transformer, but .* lstm"),
         ({"model.hidden": 64}, "hidden=64, but .* 32"),
+        ({"data.vocab": "char"}, "vocab=char, but .* word"),
         ({"data.path": data}, "training data is not what"),
+        ({"data.path": other}, "validation data is not what"),
     ):
         with pytest.raises(UserError, match=message):
             train(more | change)
