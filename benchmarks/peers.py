@@ -1,4 +1,4 @@
-"""Times transformers' Marian model and CTranslate2. Prints one JSON object."""
+"""Times one peer: transformers' Marian model, CTranslate2 or plain PyTorch. Prints one JSON object."""
 
 import collections
 import json
@@ -13,7 +13,7 @@ import torch
 from ctranslate2.converters.transformers import MarianMTLoader
 from transformers import MarianConfig, MarianMTModel
 
-from benchmarks.workloads import BEAM_SIZE, CLIPS, SAMPLES, SHAPES, WAVENET, Shape, measure
+from benchmarks.workloads import BEAM_SIZE, CLIPS, LSTM_WIDTH, SAMPLES, SHAPES, WAVENET, Shape, measure, peak_host_bytes
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
@@ -93,7 +93,8 @@ def generate(shape: Shape) -> Call:
     return torch.inference_mode()(lambda: model.generate(sources, num_beams=BEAM_SIZE, **_lengths(shape)).cpu())
 
 
-def translate(shape: Shape) -> Call:
+def translate(shape: Shape, apart: bool) -> Call:
+    """`apart` gives each core a worker with a share of the batch, where otherwise all work on the whole."""
     model, loader = _marian(shape).eval(), MarianMTLoader()
     spec = loader.get_model_spec(model)
     # The converter drops the padding token.
@@ -105,10 +106,48 @@ def translate(shape: Shape) -> Call:
     with tempfile.TemporaryDirectory() as folder:
         spec.save(folder)
         precision, threads = "float16" if ON_GPU else "float32", torch.get_num_threads()
-        translator = ctranslate2.Translator(folder, DEVICE, compute_type=precision, intra_threads=threads)
-    sources = [[words[token] for token in row] for row in shape.tokens(0)]
+        workers = (2 if ON_GPU else threads) if apart else 1
+        translator = ctranslate2.Translator(
+            folder, DEVICE, compute_type=precision, inter_threads=workers, intra_threads=threads // workers
+        )
+    sources, share = [[*row, "</s>"] for row in shape.words()], -(-shape.pairs // workers)
     lengths = {"min_decoding_length": shape.length, "max_decoding_length": shape.length}
-    return lambda: translator.translate_batch(sources, beam_size=BEAM_SIZE, **lengths)
+    return lambda: translator.translate_batch(sources, beam_size=BEAM_SIZE, max_batch_size=share, **lengths)
+
+
+def scheduled_sampling(shape: Shape, one_softmax: bool) -> Call:
+    """Luong's LSTM with input feeding, as seqlab's `lstm`. Each input is the model's own sample one time in four.
+
+    The usual loop scores every step as it goes. With `one_softmax` it scores only the rows that sample, with no
+    gradient, and takes the loss over all steps at once.
+    """
+    nn, width, sources, targets = torch.nn, LSTM_WIDTH, _tokens(shape, 0), _tokens(shape, 1)
+    embed, encoder = nn.Embedding(shape.vocabulary, width), nn.LSTM(width, width // 2, bidirectional=True)
+    bridge, key, readout = nn.Linear(width, width), nn.Linear(width, width, bias=False), nn.Linear(2 * width, width)
+    cell, drop = nn.LSTMCell(2 * width, width), nn.Dropout(0.1)
+    nn.init.normal_(embed.weight, std=width**-0.5)  # or the softmax is so sharp that denormal numbers slow the peer
+
+    def loss() -> Any:
+        states = encoder(drop(embed(sources.T)))[0].transpose(0, 1)
+        keys, fed, last = (
+            key(states) * width**-0.5,
+            states.new_zeros(len(states), width),
+            torch.zeros_like(targets[:, 0]),
+        )
+        state, outputs = (bridge(states.mean(dim=1)).tanh(), fed), []
+        for gold, own in zip(targets.T, torch.rand(targets.T.shape) < 0.25, strict=True):
+            state = cell(torch.cat([drop(embed(last)), fed], dim=1), state)
+            context = ((keys @ state[0][..., None]).softmax(dim=1).mT @ states)[:, 0]
+            fed = drop(readout(torch.cat([state[0], context], dim=1)).tanh())
+            outputs.append(fed if one_softmax else fed @ embed.weight.T)
+            with torch.no_grad():
+                rows = own.nonzero()[:, 0].to(DEVICE)
+                scores = fed[rows] @ embed.weight.T if one_softmax else outputs[-1][rows]
+                last = gold.index_put((rows,), torch.multinomial(scores.softmax(dim=1), 1)[:, 0])
+        scores = torch.cat(outputs) @ embed.weight.T if one_softmax else torch.cat(outputs)
+        return nn.functional.cross_entropy(scores.float(), targets.T.flatten(), label_smoothing=0.1)
+
+    return _descend(nn.ModuleList([embed, encoder, bridge, key, readout, cell]).to(DEVICE), _autocast()(loss))
 
 
 def wavenet() -> Call:
@@ -152,17 +191,23 @@ def _lengths(shape: Shape) -> dict[str, int]:
     return {"min_new_tokens": shape.length, "max_new_tokens": shape.length}
 
 
-def main(scale: str, repeats: str, *names: str) -> None:
-    shape, one = SHAPES[scale], SHAPES[scale]._replace(pairs=1)
-    builders: dict[str, dict[str, Callable[[], Call]]] = {
-        "xent": {"transformers": lambda: xent(shape, False), "transformers, compiled": lambda: xent(shape, True)},
-        "reinforce": {"transformers": lambda: reinforce(shape)},
-        "beam": {"transformers": lambda: generate(shape), "CTranslate2": lambda: translate(shape)},
-        "beam_one": {"transformers": lambda: generate(one), "CTranslate2": lambda: translate(one)},
-        "wavenet": {"PyTorch, cached": wavenet},
+def main(scale: str, repeats: str, name: str, peer: str) -> None:
+    shape = SHAPES[scale]._replace(pairs=1) if name == "beam_one" else SHAPES[scale]
+    variant = "," in peer
+
+    def beam() -> Call:
+        return generate(shape) if peer == "transformers" else translate(shape, variant)
+
+    builders: dict[str, Callable[[], Call]] = {
+        "xent": lambda: xent(shape, variant),
+        "reinforce": lambda: reinforce(shape),
+        "scheduled_sampling": lambda: scheduled_sampling(shape, variant),
+        **{"beam": beam, "beam_one": beam, "wavenet": wavenet},
     }
-    results = {name: {peer: measure(build(), int(repeats)) for peer, build in builders[name].items()} for name in names}
-    print(json.dumps(results))
+    times = measure(builders[name](), int(repeats))
+    # PyTorch does not see what CTranslate2 allocates, so that has no figure on a GPU.
+    peak = (torch.cuda.max_memory_allocated() or float("nan")) if ON_GPU else peak_host_bytes()
+    print(json.dumps({**times, "peak_bytes": peak}))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """The sizes and the stopwatch that both sides share. Imports neither JAX nor PyTorch."""
 
+import resource
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,12 +13,17 @@ BEAM_SIZE = 5
 # 30 layers draw 400 samples of 16 clips.
 WAVENET = {"stacks": 3, "layers": 10, "width": 64, "skip": 256}
 CLIPS, SAMPLES = 16, 400
-TITLES = {
-    "xent": "Cross-entropy update",
-    "reinforce": "REINFORCE update",
-    "beam": "Beam 5, a batch",
-    "beam_one": "Beam 5, one sentence",
-    "wavenet": "WaveNet sampling",
+LSTM_WIDTH = 256
+_SEARCHERS = ("CTranslate2", "CTranslate2, a worker a core", "transformers")
+# Each one's title, and its peers. A workload with none shows what the plain defaults cost.
+WORKLOADS = {
+    "xent": ("Cross-entropy update", ("transformers", "transformers, compiled")),
+    "reinforce": ("REINFORCE update", ("transformers",)),
+    "reinforce_default": ("REINFORCE update, 8 samples of a quarter of the sources", ()),
+    "scheduled_sampling": ("Scheduled-sampling update", ("PyTorch step loop", "PyTorch step loop, one softmax")),
+    "beam": ("Beam 5, a batch", _SEARCHERS),
+    "beam_one": ("Beam 5, one sentence", _SEARCHERS[::2]),
+    "wavenet": ("WaveNet sampling", ("PyTorch, cached",)),
 }
 
 
@@ -37,6 +44,10 @@ class Shape(NamedTuple):
         rows[:, -1] = 1
         return rows
 
+    def words(self) -> list[list[str]]:
+        """The sources, as a user would give them: with no EOS."""
+        return [list(map(str, row[:-1])) for row in self.tokens(0).tolist()]
+
 
 SHAPES = {
     "gpu": Shape(layers=6, width=512, hidden=1024, heads=4, vocabulary=10_000, pairs=128, length=32),
@@ -53,3 +64,8 @@ def measure(call: Callable[[], object], repeats: int) -> dict[str, float]:
         call()
         seconds.append(time.perf_counter() - started)
     return {"first_s": seconds[0], "median_ms": 1000 * statistics.median(seconds[3:])}
+
+
+def peak_host_bytes() -> int:
+    """Of the whole process, libraries included."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

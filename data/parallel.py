@@ -81,6 +81,8 @@ def open_tfds(name: str, encoded: Sequence[str] = ()) -> Mapping[str, Any]:
         )
     import tensorflow_datasets as tfds
 
+    import seqlab.data.builders  # noqa: F401
+
     try:
         return tfds.data_source(name, decoders=dict.fromkeys(encoded, tfds.decode.SkipDecoding()) or None)
     except Exception as error:  # TFDS has no common base class for its failures

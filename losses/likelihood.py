@@ -57,14 +57,13 @@ def _forward(scores: Array, tokens: Array, smoothing: float) -> tuple[Array, tup
     normaliser = jax.nn.logsumexp(scores, axis=-1)
     expected = pick(scores, tokens)
     if smoothing:
-        expected = (1 - smoothing) * expected + smoothing * scores[..., PAD + 1 :].mean(axis=-1)
+        expected = (1 - smoothing) * expected + _dot(scores, _spread(scores, smoothing))
     return jnp.where(tokens != PAD, normaliser - expected, 0), (scores, tokens, normaliser)
 
 
 def _backward(smoothing: float, saved: tuple[Array, Array, Array], cotangent: Array) -> tuple[Array, None]:
     scores, tokens, normaliser = saved
-    ids = jnp.arange(scores.shape[-1])
-    share = jnp.where(ids != PAD, smoothing / (len(ids) - 1), 0).astype(scores.dtype)
+    ids, share = jnp.arange(scores.shape[-1]), _spread(scores, smoothing)
     target = jnp.where(ids == tokens[..., None], share + (1 - smoothing), share)
     weight = jnp.where(tokens != PAD, cotangent, 0)[..., None]
     return weight * (jnp.exp(scores - normaliser[..., None]) - target), None
@@ -73,15 +72,25 @@ def _backward(smoothing: float, saved: tuple[Array, Array, Array], cotangent: Ar
 smoothed_nll.defvjp(_forward, _backward)
 
 
+def _spread(scores: Float[Array, "... V"], smoothing: float) -> Float[Array, " V"]:
+    size = scores.shape[-1]
+    return jnp.where(jnp.arange(size) != PAD, smoothing / (size - 1), 0).astype(scores.dtype)
+
+
+def _dot(a: Float[Array, "... V"], b: Float[Array, "... V"]) -> Float[Array, "..."]:
+    """On a CPU, XLA takes seven times as long to multiply and then sum."""
+    return jnp.einsum("...v,...v->...", a, b, precision="highest")
+
+
 def entropy(scores: Float[Array, "... V"]) -> Float[Array, "..."]:
     log_probs = jax.nn.log_softmax(scores)
-    return -(jnp.exp(log_probs) * log_probs).sum(axis=-1)
+    return -_dot(jnp.exp(log_probs), log_probs)
 
 
 def divergence(scores: Float[Array, "... V"], others: Float[Array, "... V"]) -> Float[Array, "..."]:
     """KL(softmax(scores) ‖ softmax(others))."""
     log_probs = jax.nn.log_softmax(scores)
-    return (jnp.exp(log_probs) * (log_probs - jax.nn.log_softmax(others))).sum(axis=-1)
+    return _dot(jnp.exp(log_probs), log_probs - jax.nn.log_softmax(others))
 
 
 def total_penalty(prediction: Prediction, real: Bool[Array, " B"]) -> Float[Array, ""]:

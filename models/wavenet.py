@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 from jaxtyping import Array, Float, Int, Key
 
@@ -9,7 +10,7 @@ from seqlab.contracts.batch import Source
 from seqlab.contracts.density import Choose, Density, pure, scaled
 from seqlab.contracts.signal import MELS, WHITE
 from seqlab.models.configs.densities import WaveNetConfig
-from seqlab.models.layers.convolution import Buffered, Ring, Window, causal
+from seqlab.models.layers.convolution import Window, causal
 from seqlab.models.layers.dropout import Dropout, Seeds, position_seeds
 from seqlab.models.layers.levels import Levels, condition, gate
 
@@ -17,6 +18,7 @@ SILENCE = 128
 _PART = 200  # samples that are drawn in one call, where no spectrogram decides it
 
 Biases = Float[Array, "B frames layers*2*width"] | None  # V h, for stretches of equal length
+Cache = tuple[Int[Array, " B"], Float[Array, "slots B width"]]  # the last sample, and every layer's recent inputs
 
 
 class Stack(nn.Module):
@@ -64,19 +66,25 @@ class WaveNet(Density):
     def part_size(self) -> int:
         return self.signal.hop if self.signal.mels else _PART
 
-    def start(self, source: Source, count: int) -> tuple[Array, list[Ring]]:
-        shapes = [(count, 1, dilation + 1, self.config.width) for dilation in (1, *self.config.dilations)]
-        return jnp.full(count, SILENCE, jnp.int32), [jnp.zeros(shape, self.dtype) for shape in shapes]
+    def start(self, source: Source, count: int) -> Cache:
+        inputs = jnp.zeros((1 + sum(self.config.dilations), count, self.config.width), self.dtype)
+        return jnp.full(count, SILENCE, jnp.int32), inputs
 
-    def draw(
-        self, source: Source, state: tuple[Array, list[Ring]], index: Array, known: Array, choose: Choose
-    ) -> tuple[Array, tuple[Array, list[Ring]]]:
+    def draw(self, source: Source, state: Cache, index: Array, known: Array, choose: Choose) -> tuple[Array, Cache]:
+        """Each layer has a ring as long as its dilation. All lie in one array, so a step is one read and one write."""
         stack, biases, size = pure(self.stack), self._biases(source, index, 1), self.part_size()
+        dilations = np.array([1, *self.config.dilations])
 
-        def step(state: tuple[Array, list[Ring]], place: Array) -> tuple[tuple[Array, list[Ring]], Array]:
-            window = Buffered(state[1], index * size + place)
+        def step(state: Cache, place: Array) -> tuple[Cache, Array]:
+            slots = state[1].at[np.cumsum(dilations) - dilations + (index * size + place) % dilations]
+            earlier, inputs = iter(slots.get(mode="promise_in_bounds")), []
+
+            def window(x: Float[Array, "B 1 1 D"], kernel: int, dilation: int) -> Float[Array, "B 1 1 2*D"]:
+                inputs.append(x[:, 0, 0])
+                return jnp.concatenate([next(earlier)[:, None, None], x], axis=-1)
+
             sample = choose(stack(state[0][:, None], biases, window, None)[:, 0], place)
-            return (sample, window.written), sample
+            return (sample, slots.set(jnp.stack(inputs), unique_indices=True, mode="promise_in_bounds")), sample
 
         state, samples = jax.lax.scan(step, state, jnp.arange(size, dtype=jnp.int32))
         return samples.T, state

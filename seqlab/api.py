@@ -7,20 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from seqlab.config import saved
-from seqlab.config.commands import CompareArguments, DiagnoseArguments, LoadArguments, TrainArguments
+from seqlab.config.commands import CompareArguments, DiagnoseArguments, LoadArguments, TableArguments, TrainArguments
 from seqlab.config.options import Settings, options_of, take
-from seqlab.config.resolve import for_diagnosis, matches, vouched
+from seqlab.config.resolve import CLIP_FLAGS, for_diagnosis, require_run_flags, vouched
 from seqlab.config.schema import Choices, ScoreConfig
 from seqlab.config.seeds import for_seeds
 from seqlab.data.text import clean
 from seqlab.errors import UserError, did_you_mean
-
-# What may change when a trained run is used. The components are here so that a plug-in can be vouched for.
-CLIP_FLAGS = ("data.crop", "data.streams", "data.snr")
-RUN_FLAGS = (
-    *("task", "model", "loss", "metric", "seed", "decode.", "score."),
-    *("data.path", "data.source", "data.target", "data.test_clips", *CLIP_FLAGS),
-)
 
 
 def train(config: Settings) -> dict[str, Any]:
@@ -48,9 +41,7 @@ def load(workdir: str | Path, config: Settings | None = None, inputs: Path | Non
     `config` may hold "checkpoint", "ensemble" and "lm", and change the data, decoding and scoring.
     """
     arguments, given = take(LoadArguments, config or {})
-    for name in given:
-        if not matches(name, RUN_FLAGS):
-            raise UserError(f"--{name} has no effect on a trained run.")
+    require_run_flags(given)
 
     from seqlab.runs import open_run
 
@@ -89,6 +80,24 @@ def compare(workdirs: Sequence[str | Path], config: Settings | None = None) -> l
     from seqlab.runs import compare as compare_runs
 
     return compare_runs(runs, arguments.split)
+
+
+def table(config: Settings) -> dict[str, Any]:
+    """Does what is missing of the table `config["name"]`, writes its reports, and returns its results."""
+    arguments, given = take(TableArguments, config)
+    for name in given:
+        raise UserError(f"--{name} is not a flag of table.{did_you_mean(name, options_of(TableArguments), '--')}")
+    for name in (name for name in ("name", "workdir") if not getattr(arguments, name)):
+        raise UserError(f"--{name} is missing. {options_of(TableArguments)[name].help}")
+
+    from seqlab.experiments.tables.plan import read_table
+
+    root = Path(arguments.data__root).expanduser() if arguments.data__root else None
+    plan = read_table(arguments.name, arguments.scale, root)
+
+    from seqlab.experiments.tables.driver import run_table
+
+    return run_table(plan, arguments)
 
 
 def score(

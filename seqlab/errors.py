@@ -1,4 +1,4 @@
-"""The one exception that means "your input is wrong" rather than "seqlab is wrong"."""
+"""The exception that means "your input is wrong" rather than "seqlab is wrong"."""
 
 import contextlib
 import difflib
@@ -8,6 +8,10 @@ from collections.abc import Iterable, Iterator
 
 class UserError(ValueError):
     """A mistake in flags or files. The message names the cause; the command line prints it with no traceback."""
+
+
+class Diverged(UserError):
+    """The loss is no longer finite."""
 
 
 def did_you_mean(name: str, known: Iterable[str], prefix: str = "") -> str:

@@ -12,6 +12,7 @@ TASKS = {
     "parsing": "seqlab.data.tasks.parsing:Parsing",
     "tagged_parsing": "seqlab.data.tasks.parsing:TaggedParsing",
     "lm": "seqlab.data.tasks.lm:LanguageModelling",
+    "speech_lm": "seqlab.data.tasks.lm:SpeechLanguageModelling",
     "speech": "seqlab.data.tasks.speech:Speech",
     "captioning": "seqlab.data.tasks.captioning:Captioning",
     "lipreading": "seqlab.data.tasks.lipreading:LipReading",
@@ -108,7 +109,7 @@ PROBLEMS = {
 }
 RUNS = {"text": "seqlab.runs.text:TextRun", "signal": "seqlab.runs.signals:SignalRun", "mix": "seqlab.runs.mix:MixRun"}
 PUBLISHED = {"t5": "t5"}  # from a published model_type to the model that takes its weights
-TABLES: dict[str, str] = {}
+TABLES = ("mixer", "bso", "scheduled_sampling", "lipreading", "vpn", "architectures", "losses")  # experiments/NAME.toml
 
 # The flags that name a component, and may instead give the import path of the user's own.
 BY_FLAG = {

@@ -23,9 +23,10 @@ def test_a_wheel_is_whole_and_works_beside_a_user_s_own_data_and_models(toy, tmp
     sources = {
         name.removeprefix("seqlab/")
         for name in listed.stdout.split()
-        if name.startswith(folders) and name.endswith(".py")
+        if name.startswith(folders) and name.endswith((".py", ".toml", ".html"))
     }
-    assert {path.relative_to(site / "seqlab").as_posix() for path in site.glob("seqlab/**/*.py")} == sources
+    installed = (path for path in site.glob("seqlab/**/*.*") if path.suffix != ".pyc")
+    assert {path.relative_to(site / "seqlab").as_posix() for path in installed} == sources
 
     (theirs / "data").mkdir(parents=True)
     for name in ("models.py", "losses.py", "data/__init__.py"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from seqlab.config.options import Settings, option
@@ -47,7 +48,7 @@ class VideoConfig(SignalConfig):
     def unused(self) -> tuple[str, ...]:
         from seqlab.data.signals.arrays import holds_arrays
 
-        return () if holds_arrays(self.path) else ("data.test_clips",)
+        return ("data.test_clips",) if Path(self.path).exists() and not holds_arrays(self.path) else ()
 
 
 class Video(SignalTask):

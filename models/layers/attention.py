@@ -37,13 +37,17 @@ def merge_heads(x: Float[Array, "... H T D/H"]) -> Float[Array, "... T D"]:
 
 def attend(
     queries: Float[Array, "... T D"],
-    keys: Float[Array, "... S D"],
+    keys: Float[Array, "... D S"],
     values: Float[Array, "... S D"],
     mask: Bool[Array, "... T S"],
     bias: Float[Array, "... T S"] | None = None,
 ) -> tuple[Float[Array, "... T D"], Float[Array, "... T S"]]:
-    """softmax(QKᵀ / √D + bias) V, and the weights."""
-    scores = jnp.einsum("...td,...sd->...ts", queries * queries.shape[-1] ** -0.5, keys)
+    """softmax(QKᵀ / √D + bias) V, and the weights.
+
+    The keys come transposed, so that a search can store them so. On a CPU, transposing them at every step would take
+    twice as long as the product.
+    """
+    scores = queries * queries.shape[-1] ** -0.5 @ keys
     weights = masked_softmax(scores if bias is None else scores + bias, mask)
     return weights @ values, weights
 
@@ -51,12 +55,13 @@ def attend(
 class Cache(NamedTuple):
     """The keys and values that each slot wrote at each position. Beam search never moves them."""
 
-    keys: Float[Array, "B H *slots D"]  # the middle axes are [K, T], or [T·K] once pooled
-    values: Float[Array, "B H *slots D"]
+    keys: Float[Array, "B H *slots"]  # the last axes are [K, D, T], or [D, T·K] once pooled
+    values: Float[Array, "B H *slots"]  # [K, T, D], or [T·K, D]
 
     def pooled(self) -> "Cache":
         """All slots as one sequence. Reshaping at every step instead would make XLA copy the cache."""
-        return jax.tree.map(lambda x: x.swapaxes(2, 3).reshape(*x.shape[:2], -1, x.shape[-1]), self)
+        keys, values = (x.swapaxes(2, 3).reshape(*x.shape[:2], -1, x.shape[-1]) for x in (self.keys.mT, self.values))
+        return Cache(keys.mT, values)
 
 
 def attend_cached(
@@ -75,15 +80,19 @@ def attend_cached(
     place of a copy of the cache.
     """
     if ancestors is None:
-        cache = jax.tree.map(
-            lambda x, new: dynamic_update_index_in_dim(x, new, position, 3), cache, Cache(keys, values)
+        cache = Cache(
+            dynamic_update_index_in_dim(cache.keys, keys, position, 4),
+            dynamic_update_index_in_dim(cache.values, values, position, 3),
         )
-        written = jnp.arange(cache.keys.shape[3]) <= position
+        written = jnp.arange(cache.values.shape[3]) <= position
         bias = None if bias is None else bias[:, None]
         return attend(queries[..., None, :], cache.keys, cache.values, written, bias)[0][..., 0, :], cache
     batch, width, length = ancestors.shape
     start = position * width
-    cache = jax.tree.map(lambda x, new: dynamic_update_slice_in_dim(x, new, start, 2), cache, Cache(keys, values))
+    cache = Cache(
+        dynamic_update_slice_in_dim(cache.keys, keys.mT, start, 3),
+        dynamic_update_slice_in_dim(cache.values, values, start, 2),
+    )
     on_path = (ancestors[..., None] == jnp.arange(width)) & (jnp.arange(length)[:, None] <= position)  # [B, K, T, slot]
     bias = None if bias is None else jnp.repeat(bias, width, axis=-1)
     return attend(queries, cache.keys, cache.values, on_path.reshape(batch, 1, width, length * width), bias)[0], cache

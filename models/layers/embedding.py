@@ -8,7 +8,7 @@ from flax import linen as nn
 from jaxtyping import Array, Float, Int
 
 from seqlab.config.schema import Vocabularies
-from seqlab.contracts.model import wide
+from seqlab.contracts.model import TABLE, TRANSPOSED, wide
 
 
 class Embedding(nn.Module):
@@ -24,15 +24,15 @@ class Embedding(nn.Module):
 
     def setup(self) -> None:
         start = nn.initializers.normal(self.deviation or self.width**-0.5)
-        self.table = self.param("table", start, (self.size, self.width))
+        self.table = self.param(TABLE, start, (self.size, self.width))
 
     def __call__(self, tokens: Int[Array, "..."]) -> Float[Array, "... D"]:
         rows = jnp.take(self.table, tokens, axis=0, mode="clip").astype(self.dtype)
         return rows if self.deviation else rows * self.width**0.5
 
     def scores(self, features: Float[Array, "... D"]) -> Float[Array, "... V"]:
-        table = self.table.astype(self.dtype)
-        return jnp.einsum("...d,vd->...v", features, table, preferred_element_type=wide(self.dtype))
+        columns = self.get_variable("params", TRANSPOSED, self.table.T).astype(self.dtype)
+        return jnp.dot(features, columns, preferred_element_type=wide(self.dtype))
 
 
 class Embeddings(NamedTuple):

@@ -46,7 +46,7 @@ class Design(NamedTuple):
 
 
 class SourceMemory(NamedTuple):
-    layers: list[tuple[Heads, Heads]]  # keys and values; none if there is no source
+    layers: list[tuple[Heads, Heads]]  # transposed keys, and values; none if there is no source
     mask: Bool[Array, "B S"]
 
 
@@ -56,7 +56,7 @@ class DecoderState(NamedTuple):
 
     @property
     def length(self) -> int:
-        return self.caches[0].keys.shape[3] if self.ancestors is None else self.ancestors.shape[2]
+        return self.caches[0].values.shape[3] if self.ancestors is None else self.ancestors.shape[2]
 
 
 class Residual(nn.Module):
@@ -148,7 +148,7 @@ class TransformerEncoder(nn.Module):
         design, positions, bias = self.design, jnp.arange(mask.shape[1]), None
         if design.relative:
             bias = RelativeBias(design.heads, *design.relative, self.dtype, name="positions")(positions, mask.shape[1])
-        mixers: list[Mixer] = [lambda q, k, v: attend(q, k, v, mask[:, None, None], bias)] * design.encoder_layers
+        mixers: list[Mixer] = [lambda q, k, v: attend(q, k.mT, v, mask[:, None, None], bias)] * design.encoder_layers
         x, weights, _ = Stack(design, self.dtype, name="stack")(self.embedding(values), positions, seeds, mixers)
         show_attention(self, "encoder", *weights)
         return Encoded(x, mask)
@@ -171,11 +171,11 @@ class TransformerDecoder(Decoder):
     def remember(self, encoded: Encoded) -> SourceMemory:
         halves = (jnp.split(project(encoded.states), 2, axis=-1) for project in self.projections if encoded.mask.size)
         heads = self.design.heads
-        return SourceMemory([(split_heads(k, heads), split_heads(v, heads)) for k, v in halves], encoded.mask)
+        return SourceMemory([(split_heads(k, heads).mT, split_heads(v, heads)) for k, v in halves], encoded.mask)
 
     def init_state(self, memory: SourceMemory, width: int, length: int) -> DecoderState:
         empty = jnp.zeros((len(memory.mask), self.design.heads, width, length, self.design.head_size), self.dtype)
-        return DecoderState([Cache(empty, empty)] * self.design.decoder_layers, None)
+        return DecoderState([Cache(empty.mT, empty)] * self.design.decoder_layers, None)
 
     def step(
         self,
@@ -202,7 +202,7 @@ class TransformerDecoder(Decoder):
 
         def causal(*parts: Heads) -> tuple[Heads, Array]:
             q, k, v = (part.reshape(batch, self.design.heads, width, length, -1) for part in parts)
-            mixed, weights = attend(q, k, v, jnp.tri(length, dtype=bool), bias)
+            mixed, weights = attend(q, k.mT, v, jnp.tri(length, dtype=bool), bias)
             return mixed.reshape(parts[0].shape), weights[:, :, 0]
 
         x, weights, attention = self.stack(

@@ -20,9 +20,11 @@ from seqlab.config.commands import (
     NoArguments,
     SampleArguments,
     ScoreArguments,
+    TableArguments,
     TrainArguments,
 )
 from seqlab.config.options import options_of, take
+from seqlab.config.resolve import CLIP_FLAGS, RUN_FLAGS
 from seqlab.config.schema import Choices, Config, ScoreConfig, prefix_of
 from seqlab.contracts.task import Example
 from seqlab.data.parallel import read_examples
@@ -32,6 +34,7 @@ from seqlab.files import write_bytes
 from seqlab.report.console import say
 from seqlab.report.diagnosis import print_diagnosis
 from seqlab.report.scores import print_comparison, print_n_best, print_scores
+from seqlab.report.tables import print_results
 
 if TYPE_CHECKING:
     from seqlab.runs.text import TextRun
@@ -187,14 +190,19 @@ def score(call: Call) -> dict[str, Any]:
     return result
 
 
+def table(call: Call) -> dict[str, Any]:
+    if results := api.table(call.given):
+        print_results(results)
+    return results
+
+
 def list_components(call: Call) -> dict[str, Any]:
     result = {
         **{"tasks": list(registry.TASKS), "models": list(registry.MODELS), "losses": list(registry.LOSSES)},
         **{"rewards": list(registry.REWARDS), "metrics": list(registry.METRICS), "tables": list(registry.TABLES)},
     }
     for kind, names in result.items():
-        if names:
-            print(f"{kind:<9}{', '.join(names)}")
+        print(f"{kind:<9}{', '.join(names)}")
     return result
 
 
@@ -221,19 +229,19 @@ _ALL_SETTINGS = (*options_of(Choices), *(prefix_of(section.name) for section in 
 
 COMMANDS = {
     "train": Command("Train a model, resume a run, or fine-tune one.", train, TrainArguments, _ALL_SETTINGS),
-    "evaluate": Command("Score a run on a split or on new files.", evaluate, EvaluateArguments, api.RUN_FLAGS),
+    "evaluate": Command("Score a run on a split or on new files.", evaluate, EvaluateArguments, RUN_FLAGS),
     "compare": Command(
         "Score runs side by side, each tested against the first.",
         compare,
         CompareArguments,
-        api.RUN_FLAGS,
+        RUN_FLAGS,
         "RUN RUN... ",
     ),
     "decode": Command(
         "Write one output line per input line.",
         decode,
         DecodeArguments,
-        ("task", "model", "loss", "metric", "seed", "decode.", *api.CLIP_FLAGS),
+        ("task", "model", "loss", "metric", "seed", "decode.", *CLIP_FLAGS),
     ),
     "sample": Command(
         "Draw lines, pictures, sounds or clips.",
@@ -251,5 +259,6 @@ COMMANDS = {
         DiagnoseArguments,
         (*registry.BY_FLAG, "loss.", "seed", "data.path", "train.batch_tokens"),
     ),
-    "list": Command("Name the tasks, models, losses, rewards and metrics.", list_components, NoArguments, ()),
+    "table": Command("Train and score every cell of a results table, or of a sweep.", table, TableArguments, ()),
+    "list": Command("Name the tasks, models, losses, rewards, metrics and tables.", list_components, NoArguments, ()),
 }

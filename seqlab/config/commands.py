@@ -1,9 +1,12 @@
 """The flags that belong to one call of a command, and are not saved with a run."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from seqlab.config.options import option
+
+Scale = Literal["smoke", "demo", "cpu", "gpu", "paper"]
+SCALES = get_args(Scale)
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,19 @@ class DiagnoseArguments(CheckpointArguments):
 class ScoreArguments:
     hypotheses: str = option("", "A file with one output a line.")
     references: tuple[str, ...] = option((), "One or more files with as many lines.")
+
+
+@dataclass(frozen=True)
+class TableArguments:
+    name: str = option("", "A table that `seqlab list` shows, or a TOML file of your own.")
+    scale: Scale = option("cpu", "smoke only tries the machinery, and paper has the published sizes and data.")
+    workdir: str = option("", "A folder for the runs and the reports. What it already holds is not done again.")
+    data__root: str = option("", "The folder that holds the corpora; by default this one, or that of your own file.")
+    rows: tuple[str, ...] = option((), "Do only these rows, and those that they start from.")
+    columns: tuple[str, ...] = option((), "Do only these columns.")
+    seeds: tuple[str, ...] = option((), "Do only these seeds, which count from 0.")
+    split: Literal["valid", "test"] = option("test", "What to score. Use valid while you work on a table.")
+    plan: bool = option(False, "Show the plan, and stop.")
 
 
 @dataclass(frozen=True)

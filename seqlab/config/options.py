@@ -63,16 +63,16 @@ class Option(NamedTuple):
 
 
 def options_of(section: type, prefix: str = "") -> dict[str, Option]:
-    """The options of a dataclass, by flag name."""
+    """The options of a dataclass, by flag name. Two underscores in a field's name stand for a dot."""
     types = typing.get_type_hints(section)
     return {
-        prefix + field.name: Option(
-            name=prefix + field.name,
+        (name := prefix + field.name.replace("__", ".")): Option(
+            name=name,
             type=types[field.name],
             default=field.default,
             help=field.metadata.get("help", ""),
             bounds=field.metadata.get("bounds", {}),
-            only_if={prefix + name: values for name, values in field.metadata.get("only_if", {}).items()},
+            only_if={prefix + other: values for other, values in field.metadata.get("only_if", {}).items()},
         )
         for field in dataclasses.fields(section)
     }
@@ -81,8 +81,9 @@ def options_of(section: type, prefix: str = "") -> dict[str, Option]:
 def take(section: type[Section], given: Mapping[str, Any], prefix: str = "") -> tuple[Section, dict[str, Any]]:
     """Builds a dataclass from the flags in `given` that are its own, and returns the others beside it."""
     options = options_of(section, prefix)
-    own = {name.removeprefix(prefix): options[name].parse(value) for name, value in given.items() if name in options}
-    return section(**own), {name: value for name, value in given.items() if name not in options}
+    own = {name: options[name].parse(value) for name, value in given.items() if name in options}
+    fields = {name.removeprefix(prefix).replace(".", "__"): value for name, value in own.items()}
+    return section(**fields), {name: value for name, value in given.items() if name not in options}
 
 
 def spell(value: Any) -> str:

@@ -32,6 +32,12 @@ _FREE_ON_RESUME = (
     *("train.validate_every", "train.checkpoint_every", "train.log_every"),
     "data.path",  # data may move; its content is checked against the run's fingerprint instead
 )
+# What may change when a trained run is used. The components are here so that a plug-in can be vouched for.
+CLIP_FLAGS = ("data.crop", "data.streams", "data.snr")
+RUN_FLAGS = (
+    *("task", "model", "loss", "metric", "seed", "decode.", "score."),
+    *("data.path", "data.source", "data.target", "data.test_clips", *CLIP_FLAGS),
+)
 
 
 def for_new_run(given: Settings, template: Settings) -> Config:
@@ -56,7 +62,16 @@ def inherited(parent: str | None, given: Settings) -> dict[str, Any]:
     """What a run takes from the run or the published model named by --init_from."""
     if parent and published.is_published(str(parent)):
         return published.settings(str(parent), given)
-    return _only(saved.read_run(Path(parent)), _INHERITED) if parent else {}
+    return inheritance(saved.read_run(Path(parent))) if parent else {}
+
+
+def inheritance(parent: Settings) -> dict[str, Any]:
+    return _only(parent, _INHERITED)
+
+
+def require_run_flags(given: Settings) -> None:
+    for name in _without(given, RUN_FLAGS):
+        raise UserError(f"--{name} has no effect on a trained run.")
 
 
 def for_resumed_run(given: Settings, template: Settings, workdir: Path) -> Config:

@@ -8,13 +8,15 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from flax import struct
-from flax.traverse_util import flatten_dict
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Bool, Float, Int, Key, PyTree
 
 from seqlab.contracts.batch import PAD, Source, Stream
 
 # The score of a token that cannot be chosen. Finite, so that 0 × score is 0 and no gradient is NaN.
 FORBIDDEN = -1e9
+# In a detached model, a parameter of the first name has its transpose beside it under the second.
+TABLE, TRANSPOSED = "table", "transposed"
 _SHOWN = "intermediates"  # the collection that Flax keeps only when asked to
 _LOADS = "loads"  # another such
 
@@ -140,9 +142,11 @@ class Model:
         return Model(params, self.module, self.dtype)
 
     def detached(self) -> Model:
-        """The same model for search: no gradient, and matrices cast once instead of at every step."""
-        params = jax.lax.stop_gradient(self.params)
-        return self.with_params(jax.tree.map(lambda x: x.astype(self.dtype) if x.ndim > 1 else x, params))
+        """The same model for search: no gradient, and matrices cast and transposed once instead of at every step."""
+        params = flatten_dict(jax.lax.stop_gradient(self.params))
+        params = {path: x.astype(self.dtype) if x.ndim > 1 else x for path, x in params.items()}
+        tables = {(*path[:-1], TRANSPOSED): x.T for path, x in params.items() if path[-1] == TABLE}
+        return self.with_params(unflatten_dict(tables | params))
 
     def encode(self, source: Source, keys: Key[Array, " B"] | None = None) -> Memory:
         return self.call("encode", source, keys)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -20,11 +21,13 @@ from seqlab.data.ragged import Ragged, Sources
 from seqlab.decoding.search import Member, Plan, attention_maps, log_probability, search
 from seqlab.decoding.stepper import Hypotheses
 from seqlab.errors import UserError, advising_on_memory
+from seqlab.machine import count_cores
 from seqlab.metrics.rewards.create import create_reward
 
 _SHORTEST_SHAPE = 16
 _FULL_BATCH_UP_TO = 64  # source tokens; longer lines go in proportionally smaller batches, to bound memory
 _MOST_HYPOTHESES = 2048  # in one batch, for the same reason
+_FEWEST_IN_A_LANE = 16  # rows; each lane reads all the weights at every step
 _expert_loads = jax.jit(Model.expert_loads)
 
 
@@ -65,11 +68,17 @@ class Decoder:
             require_probabilities(members, f"--decode.method={options.method}")
         sources = self.codec.encode_inputs(lines, first)
         batch_size = min(options.batch_size, max(1, _MOST_HYPOTHESES // options.width))
-        # Every batch is dispatched before any is read back, so the device never waits for the host.
-        pending = [
-            (rows, self._search(members, sources, rows, length, options, seed, first, language_model))
-            for rows, length in plan_batches(np.where(sources.blank & (not blank_too), 0, sources.lengths), batch_size)
-        ]
+        lengths = np.where(sources.blank & (not blank_too), 0, sources.lengths)
+        lanes = count_lanes(min(batch_size, int(np.count_nonzero(lengths))))
+
+        def search_batch(rows: np.ndarray, length: int) -> tuple[np.ndarray, Hypotheses]:
+            found = self._search(members, sources, rows, length, options, seed, first, language_model)
+            # With one lane, every batch is dispatched before any is read back, so the device never waits for the host.
+            return rows, jax.block_until_ready(found) if lanes > 1 else found
+
+        with ThreadPoolExecutor(lanes) as pool:
+            batches = plan_batches(lengths, batch_size, lanes)
+            pending = list((pool.map if lanes > 1 else map)(lambda batch: search_batch(*batch), batches))
         probabilistic = members[0].rule.probabilistic
         outputs = [[Output("", 0.0, None, True)] for _ in lines]
         for rows, found in jax.device_get(pending):
@@ -161,10 +170,15 @@ def require_probabilities(members: Sequence[Member], purpose: str) -> None:
         raise UserError(f"{purpose} needs probabilities, and this run's loss trains raw scores.")
 
 
-def plan_batches(lengths: np.ndarray, batch_size: int) -> Iterator[tuple[np.ndarray, int]]:
+def count_lanes(rows: int) -> int:
+    """How many parts of a batch to search at once. A step's operations are too small for XLA to share among cores."""
+    return max(1, min(count_cores(), rows // _FEWEST_IN_A_LANE)) if jax.default_backend() == "cpu" else 1
+
+
+def plan_batches(lengths: np.ndarray, batch_size: int, lanes: int = 1) -> Iterator[tuple[np.ndarray, int]]:
     """Rows (-1 for an empty one) and their padded length, longest first. A length of 0 leaves its row out."""
     order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
-    batch_size = min(batch_size, _power_of_two(len(order)))
+    batch_size = -(-min(batch_size, _power_of_two(len(order))) // lanes)
     while len(order):
         length = max(_SHORTEST_SHAPE, _power_of_two(lengths[order[0]]))
         size = max(1, batch_size * _FULL_BATCH_UP_TO // max(length, _FULL_BATCH_UP_TO))

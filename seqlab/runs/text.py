@@ -31,7 +31,7 @@ class TextRun(Run):
         super().__init__(workdir, checkpoint, given)
         config, self.codec = self.config, self._load_codec()
         model = Model(self._weights["params"], config.model.build(self.codec.sizes, self._dtype), self._dtype)
-        self.members = [Member(model, self._weights.get("decoding"), rule_at(config, self.step))]
+        self.members = [Member(model.detached(), self._weights.get("decoding"), rule_at(config, self.step))]
         self._decoder = Decoder(self.codec, reward_context(config, self.codec))
         self._lm: TextRun | None = None
 
@@ -67,10 +67,13 @@ class TextRun(Run):
 
     def attention(self, line: str, output: str) -> dict[str, AttentionMap]:
         """The model's attention as it writes `output`, under "source", "encoder" and "decoder" where it has them."""
-        maps = self._decoder.attention(self.members[0], self.codec.source.clean(line), clean(output))
-        if not maps:
+        if not (maps := self.attention_maps(line, output)):
             raise UserError(f"The model in {self.workdir} has no attention to show.")
         return maps
+
+    def attention_maps(self, line: str, output: str) -> dict[str, AttentionMap]:
+        """The same, or none."""
+        return self._decoder.attention(self.members[0], self.codec.source.clean(line), clean(output))
 
     def log_probs(self, lines: Sequence[str], outputs: Sequence[str]) -> list[float]:
         """The log-probability of each output given its line, in nats, EOS included."""

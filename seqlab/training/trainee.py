@@ -6,7 +6,7 @@ from typing import Any
 from seqlab.config.schema import TrainConfig
 from seqlab.contracts.loss import Mean
 from seqlab.decoding.search import Member
-from seqlab.errors import UserError
+from seqlab.errors import Diverged
 from seqlab.metrics.scoring import create_metric
 from seqlab.report.console import say
 from seqlab.training import hosts
@@ -51,7 +51,7 @@ class Trainee:
             sums[name] = before[0] + float(total), before[1] + float(size)
         means = {name: total / size for name, (total, size) in sums.items() if size}
         if not all(math.isfinite(means[name]) for name in ("loss", "gradient_norm")):
-            raise UserError(
+            raise Diverged(
                 f"The loss or its gradient is not finite by step {step}; no checkpoint was replaced. "
                 "Train again with a lower --train.learning_rate."
             )

@@ -2,12 +2,13 @@ import itertools
 import json
 import shutil
 
+import numpy as np
 import pytest
 import sacrebleu
 
 from seqlab import UserError, score
 from seqlab.config.schema import ScoreConfig
-from seqlab.metrics.scoring import create_metric, paired_p_value
+from seqlab.metrics.scoring import create_metric, paired_p_value, randomisation_test
 
 HYPOTHESIS, REFERENCE = "the cat on the mat", "the cat sat on the mat"
 
@@ -65,6 +66,15 @@ def test_the_p_value_is_that_of_the_exact_permutation_test():
     metric = create_metric("exact", ScoreConfig())
     assert paired_p_value(metric, first, second, [["a"]] * 10) == pytest.approx(exact, abs=0.015)
     assert paired_p_value(metric, first, first, [["a"]] * 10) == 1
+
+
+def test_over_several_seeds_the_p_value_is_that_of_every_swap_of_whole_sentences():
+    right = np.random.default_rng(1).random((2, 3, 9)) < np.array([0.4, 0.7])[:, None, None]  # system, seed, sentence
+    gains = np.diff(right.sum(axis=1), axis=0)[0]
+    exact = np.mean([abs(gains @ signs) >= abs(gains.sum()) for signs in itertools.product((1, -1), repeat=9)])
+    assert 0.01 < exact < 0.9
+    statistics = np.stack([right, np.ones_like(right)], axis=-1)
+    assert randomisation_test(create_metric("exact", ScoreConfig()), *statistics) == pytest.approx(exact, abs=0.015)
 
 
 @pytest.mark.parametrize("system", ["uedin-nmt", "online-F"])
