@@ -11,6 +11,8 @@ from seqlab.contracts.medium import RowRandom
 
 # A further bucket costs a compilation, so it must save this share of all padded tokens.
 _WORTHWHILE_SAVING = 0.01
+# Where no number of buckets is given, there are more than usual only while this much is padding.
+_USUAL_BUCKETS, _MOST_BUCKETS, _TOLERATED_PADDING = 8, 16, 0.15
 
 
 class Items(Protocol):
@@ -101,7 +103,7 @@ class Batches:
 
 
 def partition(lengths: np.ndarray, most: int) -> list[np.ndarray]:
-    """Groups the rows of `lengths` [N, 2] by repeatedly making the cut that saves the most padding."""
+    """Groups the rows of `lengths` [N, 2] by repeatedly making the cut that saves the most padding. `most` may be 0."""
     # Millions of rows have only thousands of shapes.
     base = int(lengths.max()) + 1
     codes = lengths[:, 0] * np.int64(base) + lengths[:, 1]
@@ -109,10 +111,11 @@ def partition(lengths: np.ndarray, most: int) -> list[np.ndarray]:
     shapes = np.stack(np.divmod(distinct, base), axis=1)
     groups = [np.arange(len(shapes))]
     cuts = [_best_cut(shapes, counts)]
-    while len(groups) < most:
+    while len(groups) < (most or _MOST_BUCKETS):
         best = max(range(len(groups)), key=lambda index: cuts[index][0])
         padded = sum(counts[group].sum() * shapes[group].max(axis=0).sum() for group in groups)
-        if cuts[best][0] <= _WORTHWHILE_SAVING * padded:
+        tolerable = len(groups) >= _USUAL_BUCKETS and (counts @ shapes).sum() >= (1 - _TOLERATED_PADDING) * padded
+        if cuts[best][0] <= _WORTHWHILE_SAVING * padded or (tolerable and not most):
             break
         group, (_, is_short) = groups.pop(best), cuts.pop(best)
         for part in (group[is_short], group[~is_short]):

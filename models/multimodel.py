@@ -113,10 +113,11 @@ class Encoder(nn.Module):
             return NoSource(self.dtype)(source, keys)
         if self.words is not None:
             stream = Stream(self.words(source["text"].values), source["text"].lengths)
-            times = jnp.cumsum(_ticks(self.pace, source["text"].values), axis=1) - 1
         else:
             stream = NETS[self.input](config.width, config.modality_channels, self.dtype, name=self.input)(source)
-            times = jnp.arange(stream.values.shape[1])
+        times = jnp.arange(stream.values.shape[1])
+        if self.words is not None and not all(self.pace):  # XLA aborts on a running sum of constants
+            times = jnp.cumsum(_ticks(self.pace, source["text"].values), axis=1) - 1
         x, mask, seeds = read_stream(stream, keys)
         x = Dropout(config.dropout)(x + sinusoids(times, config.width, self.dtype), seeds)
         for index in range(config.encoder_blocks):

@@ -44,8 +44,7 @@ def attend(
 ) -> tuple[Float[Array, "... T D"], Float[Array, "... T S"]]:
     """softmax(QKᵀ / √D + bias) V, and the weights.
 
-    The keys come transposed, so that a search can store them so. On a CPU, transposing them at every step would take
-    twice as long as the product.
+    The keys come transposed, so that a search can store them so and need not transpose them at every step.
     """
     scores = queries * queries.shape[-1] ** -0.5 @ keys
     weights = masked_softmax(scores if bias is None else scores + bias, mask)

@@ -66,7 +66,12 @@ class TrainConfig:
     steps: int = option(4000, "Updates in all. Raise it to extend a finished run.", at_least=0)
     batch_tokens: int = option(1600, "Examples × padded length per update, over all devices.", at_least=1)
     accumulate: int = option(1, "Split each batch into this many passes, to save memory.", at_least=1)
-    buckets: int = option(8, "The most batch shapes. More cost compilations and save padding.", at_least=1)
+    buckets: int = option(
+        0,
+        "The most batch shapes. More cost compilations and save padding. "
+        "0 takes 8, or up to 16 while over 15% is padding.",
+        at_least=0,
+    )
     optimizer: Literal["adamw", "sgd", "nesterov", "adagrad"] = option(
         "adamw", "The update rule. nesterov is SGD with a momentum of 0.99."
     )
@@ -222,6 +227,7 @@ class LossConfig:
             "train.steps": steps,
             "train.learning_rate": float(f"{min(scratch['train.learning_rate'], 2e-3) * rate_share:.2g}"),
             "train.schedule": "constant",
+            "train.buckets": scratch["train.buckets"] or 8,  # so few updates would not repay more compilations
             "train.warmup_steps": steps // 20,
             "train.validate_every": max(1, steps // 4),
             "train.checkpoint_every": max(1, steps // 4),

@@ -1,10 +1,11 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from seqlab.contracts.batch import EOS, PAD
 from seqlab.contracts.task import Example, Task
-from seqlab.data.batching import Batches
+from seqlab.data.batching import Batches, partition
 from seqlab.data.codec import Codec
 from seqlab.data.corpus import Corpus
 from seqlab.data.inputs import TextInput
@@ -62,3 +63,12 @@ def test_blank_and_overlong_pairs_are_dropped_and_counted():
 def test_all_seeds_meet_the_same_shape_at_a_step(examples, step):
     batches = [Batches(Corpus(examples, CODEC, 100), 40, 4, seed)[step] for seed in range(3)]
     assert len({(batch.source["text"].values.shape, batch.target.shape) for batch in batches}) == 1
+
+
+@pytest.mark.parametrize(("spread", "counts"), [(1, {8}), (14, range(9, 16))])
+def test_by_default_there_are_more_buckets_only_where_padding_needs_them(spread, counts):
+    random = np.random.default_rng(0)
+    lengths = random.integers(3, 60, (5000, 1)) + random.integers(spread, size=(5000, 2))
+    groups = partition(lengths, 0)
+    assert len(groups) in counts
+    assert lengths.sum() >= 0.85 * sum(len(group) * lengths[group].max(axis=0).sum() for group in groups)

@@ -5,9 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import seqlab
 from seqlab import UserError
 from seqlab.config.schema import DecodeConfig, Vocabularies
 from seqlab.contracts.batch import EOS, PAD
+from seqlab.decoding import decoder
 from seqlab.decoding.constraints import Permutation, Subsequence
 from seqlab.decoding.rules import ActorRule
 from seqlab.decoding.search import Member, Plan, log_probability, search
@@ -126,3 +128,14 @@ def test_a_constrained_beam_finds_exactly_the_legal_outputs(constraint, legal):
         assert sorted(outputs) == sorted({(*output, EOS) for output in legal(source)})
     with pytest.raises(UserError, match="source_vocab=shared"):
         constraint(Vocabularies(6, 6, False))
+
+
+@pytest.mark.parametrize("method", ["beam", "sample"])
+def test_searching_in_lanes_changes_no_output(trained, monkeypatch, method):
+    run, lines = seqlab.load(trained), ["red cat", "", "dog blue green", "grün"] * 16
+    found = []
+    for cores in (1, 3):
+        monkeypatch.setattr(decoder, "count_cores", lambda cores=cores: cores)
+        assert decoder.count_lanes(48) == cores
+        found.append(run.decode(lines, method=method))
+    assert found[0] == found[1]
