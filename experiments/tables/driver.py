@@ -6,8 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from seqlab.config.commands import TableArguments
 from seqlab.errors import UserError, did_you_mean
 from seqlab.experiments.tables import results
@@ -18,7 +16,6 @@ from seqlab.report import page, tables
 from seqlab.report.console import print_table, say
 
 Job = tuple[Cell, int]  # with a seed
-_JOBS_BETWEEN_CLEARING = 20  # or a table would keep the compiled programs of hundreds of runs
 
 
 def run_table(table: Table, arguments: TableArguments) -> dict[str, Any]:
@@ -30,10 +27,8 @@ def run_table(table: Table, arguments: TableArguments) -> dict[str, Any]:
     if arguments.plan:
         return {}
     # What another process has in hand is left for the end, so that several share the work.
-    for store in (Store(workdir, "try"), Store(workdir, "wait")):
-        for index, (cell, seed) in enumerate(jobs, 1):
-            if index % _JOBS_BETWEEN_CLEARING == 0:
-                jax.clear_caches()
+    for store in (Store(workdir, "try", arguments.devices), Store(workdir, "wait", arguments.devices)):
+        for cell, seed in jobs:
             with suppress(NotDone):
                 store.scored(cell, seed, split)
                 if seed == 0:

@@ -80,7 +80,7 @@ def examples(run: Any, split: str) -> dict[str, Any]:
 
 
 def _attention(run: Any, source: str, output: str) -> list[str]:
-    maps = run.attention_maps(source, output) if source and output else {}
+    maps = run.attention_maps(source, output) if source else {}
     if "source" not in maps:
         return []
     with tempfile.TemporaryDirectory() as folder:

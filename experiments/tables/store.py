@@ -4,6 +4,7 @@ The hash holds no path, so folders from several machines can be copied together,
 """
 
 import functools
+import gc
 import hashlib
 import json
 import time
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import filelock
+import jax
 
 from seqlab import api
 from seqlab.config import saved
@@ -39,8 +41,8 @@ class Trained(NamedTuple):
 class Store:
     """Under "read" it does no work, and under "try" it leaves alone what another process is doing."""
 
-    def __init__(self, workdir: Path, mode: Literal["read", "try", "wait"]) -> None:
-        self._runs, self._mode = workdir / "runs", mode
+    def __init__(self, workdir: Path, mode: Literal["read", "try", "wait"], devices: int = 0) -> None:
+        self._runs, self._mode, self._devices = workdir / "runs", mode, devices
 
     def trained(self, cell: Cell, seed: int) -> tuple[Trained, Flags]:
         """The run of the cell's best candidate, and how to test it."""
@@ -72,10 +74,13 @@ class Store:
 
         def train() -> Record:
             say(f"\nTraining {folder}")
+            # Compiled programs hold thousands of memory mappings, and a process crashes at the system's limit.
+            jax.clear_caches()
+            gc.collect()
             resumed, started = saved.is_run(folder), time.monotonic()
             origin = {"init_from": start.folder} if start and not resumed else {}
             try:
-                api.train({**flags, **origin, "seed": seed, "workdir": folder})
+                api.train({**flags, **origin, "seed": seed, "workdir": folder, "devices": self._devices})
             except Diverged as error:
                 say(str(error))
                 return {"diverged": True}

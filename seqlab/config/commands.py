@@ -97,6 +97,7 @@ class TableArguments:
     columns: tuple[str, ...] = option((), "Do only these columns.")
     seeds: tuple[str, ...] = option((), "Do only these seeds, which count from 0.")
     split: Literal["valid", "test"] = option("test", "What to score. Use valid while you work on a table.")
+    devices: int = option(0, "How many devices each run trains on; 0 for all.", at_least=0, at_most=256)
     plan: bool = option(False, "Show the plan, and stop.")
 
 

@@ -47,7 +47,7 @@ def done(toy, tmp_path_factory):
         path = folder / "corpus" / f"test.{side}"
         path.write_text(f"<script>alert(1)</script> $\\x$\n{path.read_text(encoding='utf-8')}", encoding="utf-8")
     (folder / "mine.toml").write_text(MINE)
-    return folder, seqlab.table({"name": folder / "mine.toml", "workdir": folder / "out"})
+    return folder, seqlab.table({"name": folder / "mine.toml", "workdir": folder / "out", "devices": 1})
 
 
 def test_each_figure_is_that_of_its_own_run_and_a_sweep_is_decided_on_validation(done):
@@ -110,7 +110,9 @@ def test_a_grid_gives_the_mean_and_the_deviation_beside_the_published_figure(don
 def test_a_candidate_that_diverges_loses(done, tmp_path):
     rows = '[[row]]\nname = "a"\nflags = "--train.steps=3 --train.learning_rate={1e38,1e-2}"'
     (tmp_path / "t.toml").write_text(MINE[: MINE.index("seeds")] + rows)
-    (cell,) = seqlab.table({"name": tmp_path / "t.toml", "workdir": tmp_path, "data.root": done[0]})["cells"]
+    (cell,) = seqlab.table({"name": tmp_path / "t.toml", "workdir": tmp_path, "data.root": done[0], "devices": 1})[
+        "cells"
+    ]
     assert [(trial["valid"] is None, trial["chosen"]) for trial in cell["sweep"]] == [(True, False), (False, True)]
 
 
@@ -155,11 +157,11 @@ def test_every_table_runs_at_smoke_scale(name, stand_ins, command, tmp_path):
     # The second model of `losses` would only repeat pairs that the tests of the losses cover.
     columns = "LSTM" if name == "losses" else ""
     results, lines = command(
-        "table", name=name, scale="smoke", workdir=tmp_path, columns=columns, **{"data.root": stand_ins}
+        "table", name=name, scale="smoke", workdir=tmp_path, columns=columns, devices=1, **{"data.root": stand_ins}
     )
     cells = [cell for cell in read_table(name, "smoke").cells if columns in cell.column]
     assert [(cell["row"], cell["column"]) for cell in results["cells"]] == [(cell.row, cell.column) for cell in cells]
     assert all(np.isfinite(values).all() for cell in results["cells"] for values in cell["values"].values())
     assert all(any(line.startswith(cell.row) for line in lines) for cell in cells)
     assert bool(results["n_best"]) == (name == "scheduled_sampling")
-    assert (tmp_path / f"{name}-smoke.html").read_text().count("<figure>") >= len(cells) - (name == "architectures")
+    assert (tmp_path / f"{name}-smoke.html").read_text().count("<figure>") == len(cells) - (name == "architectures")
