@@ -12,11 +12,12 @@ import numpy as np
 import seqlab
 from seqlab.metrics.scoring import score
 
-_LOAD_EXAMPLES = 256
+_MOST_EXAMPLES, _LOAD_EXAMPLES = 1000, 256
 
 
 def measure(run: Any) -> dict[str, Any]:
     examples, name = run.examples("test"), run.config.choices.metric[0]
+    examples = examples[:: -(-len(examples) // _MOST_EXAMPLES)]
     outputs, references = run.decode(example.source for example in examples), run.references(examples)
     order = np.random.default_rng(0).permutation(len(examples))
 

@@ -26,7 +26,7 @@ class Critic(nn.Module):
         words = Bidirectional(self.units, float)(reference.astype(float).swapaxes(0, 1), reference_mask.T).swapaxes(
             0, 1
         )
-        context, _ = attend(states, words[:, None], words[:, None], reference_mask[:, None, None])
+        context, _ = attend(states, words[:, None].mT, words[:, None], reference_mask[:, None, None])
         compared = jnp.concatenate([states, context, states * context], axis=-1).reshape(rows * width, length, -1)
         last = LSTM(self.units, float)(compared.swapaxes(0, 1), mask.reshape(-1, length).T)[-1]
         return nn.Dense(1)(last).reshape(rows, width)

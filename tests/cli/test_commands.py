@@ -48,7 +48,7 @@ def test_decode_reads_stdin_and_survives_unknown_words(command, trained, monkeyp
 
 def test_decoding_reads_only_a_little_ahead(trained):
     lines = iter(["red"] * 10_000)
-    assert next(load(trained).search(lines, batch_size=2))[0].text == "red"
+    assert next(seqlab.load(trained).search(lines, batch_size=2))[0].text == "red"
     assert len(list(lines)) > 9000
 
 

@@ -73,7 +73,7 @@ def test_summaries_come_from_files_or_from_a_data_set_laid_out_as_gigaword_is(tm
     (tmp_path / "valid.src").write_text("a long story")
     (tmp_path / "valid.tgt").write_text("story")
     for path in (str(tmp_path), "tfds:seqlab_headlines"):
-        assert Summarization().read(DataConfig(path), "valid") == [Example("a long story", ("story",))]
+        assert list(Summarization().read(DataConfig(path), "valid")) == [Example("a long story", ("story",))]
 
 
 def test_attention_is_labelled_and_sums_to_one(trained):

@@ -65,10 +65,10 @@ def test_all_seeds_meet_the_same_shape_at_a_step(examples, step):
     assert len({(batch.source["text"].values.shape, batch.target.shape) for batch in batches}) == 1
 
 
-@pytest.mark.parametrize(("spread", "counts"), [(1, {8}), (14, range(9, 16))])
-def test_by_default_there_are_more_buckets_only_where_padding_needs_them(spread, counts):
+@pytest.mark.parametrize(("tail", "counts"), [(0.4, {8}), (0.8, range(9, 17))])
+def test_by_default_there_are_more_buckets_only_where_padding_needs_them(tail, counts):
     random = np.random.default_rng(0)
-    lengths = random.integers(3, 60, (5000, 1)) + random.integers(spread, size=(5000, 2))
+    lengths = random.lognormal(3, tail, (5000, 1)).astype(int) + random.integers(1, 4, (5000, 2))
     groups = partition(lengths, 0)
     assert len(groups) in counts
     assert lengths.sum() >= 0.85 * sum(len(group) * lengths[group].max(axis=0).sum() for group in groups)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from seqlab.contracts.model import FORBIDDEN
-from seqlab.decoding.sampling import distinct, inverse_cdf, sampler
+from seqlab.decoding.sampling import distinct, inverse_cdf, likeliest, sampler
 from tests.tiny import assert_frequencies
 
 CHANCES = np.array([0.1, 0.4, 0.05, 0.3, 0.15])
@@ -39,3 +39,8 @@ def test_distinct_marks_first_occurrences():
     assert distinct(jnp.array([[[2, 1], [3, 1], [2, 1], [2, 2], [3, 1]]])).tolist() == [
         [True, True, False, True, False]
     ]
+
+
+def test_the_likeliest_is_the_first_of_the_best():
+    scores = np.random.default_rng(0).integers(-3, 4, (50, 2, 9)).astype(np.float32)
+    assert np.array_equal(likeliest(scores, 0), scores.argmax(axis=-1))
