@@ -83,7 +83,7 @@ def _dot(a: Float[Array, "... V"], b: Float[Array, "... V"]) -> Float[Array, "..
 
 
 def entropy(scores: Float[Array, "... V"]) -> Float[Array, "..."]:
-    log_probs = jax.nn.log_softmax(scores)
+    log_probs = scores - jax.nn.logsumexp(scores, axis=-1)[..., None]  # as in the loss, so that XLA does it once
     return -_dot(jnp.exp(log_probs), log_probs)
 
 

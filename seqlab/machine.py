@@ -13,6 +13,14 @@ def count_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def count_lanes(rows: int, fewest: int) -> int:
+    """How many parts of a batch, of at least `fewest` rows, to step through at once in threads.
+
+    The operations of one step are too small for XLA to share among cores.
+    """
+    return max(1, min(count_cores(), rows // fewest)) if jax.default_backend() == "cpu" else 1
+
+
 def describe() -> str:
     if jax.default_backend() != "cpu":
         return f"{jax.device_count()} × {jax.devices()[0].device_kind}"

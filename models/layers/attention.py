@@ -1,5 +1,6 @@
 """Dot-product attention, over a whole sequence or from a cache."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -9,6 +10,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from seqlab.contracts.batch import EXPECTED, LIKELIEST
 from seqlab.contracts.model import FORBIDDEN, wide
+
+_READ_LENGTHS = 8, 16, 32, 64, 128, 256, 512, 1024
 
 
 def masked_softmax(scores: Float[Array, "... S"], mask: Bool[Array, "... S"]) -> Float[Array, "... S"]:
@@ -85,7 +88,7 @@ def attend_cached(
         )
         written = jnp.arange(cache.values.shape[3]) <= position
         bias = None if bias is None else bias[:, None]
-        return attend(queries[..., None, :], cache.keys, cache.values, written, bias)[0][..., 0, :], cache
+        return _attend_so_far(queries[..., None, :], cache, written, bias, position, 1)[..., 0, :], cache
     batch, width, length = ancestors.shape
     start = position * width
     cache = Cache(
@@ -94,4 +97,27 @@ def attend_cached(
     )
     on_path = (ancestors[..., None] == jnp.arange(width)) & (jnp.arange(length)[:, None] <= position)  # [B, K, T, slot]
     bias = None if bias is None else jnp.repeat(bias, width, axis=-1)
-    return attend(queries, cache.keys, cache.values, on_path.reshape(batch, 1, width, length * width), bias)[0], cache
+    return _attend_so_far(queries, cache, on_path.reshape(batch, 1, width, -1), bias, position, width), cache
+
+
+def _attend_so_far(
+    queries: Float[Array, "... K D"],
+    cache: Cache,
+    mask: Bool[Array, "... K S"],
+    bias: Float[Array, "... 1 S"] | None,
+    position: Int[Array, ""],
+    slots: int,
+) -> Float[Array, "... K D"]:
+    """Reads only as much of the cache as one of a few lengths covers. Each position takes `slots` of it.
+
+    Most outputs end long before their room does. A GPU reads it all, because a branch there waits for the host.
+    """
+
+    def within(end: int) -> Array:
+        keys, values = cache.keys[..., :end], cache.values[..., :end, :]
+        return attend(queries, keys, values, mask[..., :end], None if bias is None else bias[..., :end])[0]
+
+    room = mask.shape[-1] // slots
+    lengths = [n for n in _READ_LENGTHS if n < room and jax.default_backend() == "cpu"] + [room]
+    branches = [partial(within, n * slots) for n in lengths]
+    return jax.lax.switch((position >= jnp.array(lengths[:-1], jnp.int32)).sum(), branches)

@@ -251,5 +251,4 @@ def take_hypotheses(tree: PyTree, chosen: Int[Array, "B N"]) -> PyTree:
 
 
 def _forbid_padding(prediction: Prediction) -> Prediction:
-    is_pad = jnp.arange(prediction.scores.shape[-1]) == PAD
-    return prediction._replace(scores=jnp.where(is_pad, FORBIDDEN, prediction.scores))
+    return prediction._replace(scores=prediction.scores.at[..., PAD].set(FORBIDDEN))

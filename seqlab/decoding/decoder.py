@@ -21,7 +21,7 @@ from seqlab.data.ragged import Ragged, Sources
 from seqlab.decoding.search import Member, Plan, attention_maps, log_probability, search
 from seqlab.decoding.stepper import Hypotheses
 from seqlab.errors import UserError, advising_on_memory
-from seqlab.machine import count_cores
+from seqlab.machine import count_lanes
 from seqlab.metrics.rewards.create import create_reward
 
 _SHORTEST_SHAPE = 16
@@ -69,7 +69,7 @@ class Decoder:
         sources = self.codec.encode_inputs(lines, first)
         batch_size = min(options.batch_size, max(1, _MOST_HYPOTHESES // options.width))
         lengths = np.where(sources.blank & (not blank_too), 0, sources.lengths)
-        lanes = count_lanes(min(batch_size, int(np.count_nonzero(lengths))))
+        lanes = count_lanes(min(batch_size, int(np.count_nonzero(lengths))), _FEWEST_IN_A_LANE)
 
         def search_batch(rows: np.ndarray, length: int) -> tuple[np.ndarray, Hypotheses]:
             found = self._search(members, sources, rows, length, options, seed, first, language_model)
@@ -168,11 +168,6 @@ def create_constraint(name: str, vocabularies: Vocabularies) -> Constraint | Non
 def require_probabilities(members: Sequence[Member], purpose: str) -> None:
     if not all(member.rule.probabilistic for member in members):
         raise UserError(f"{purpose} needs probabilities, and this run's loss trains raw scores.")
-
-
-def count_lanes(rows: int) -> int:
-    """How many parts of a batch to search at once. A step's operations are too small for XLA to share among cores."""
-    return max(1, min(count_cores(), rows // _FEWEST_IN_A_LANE)) if jax.default_backend() == "cpu" else 1
 
 
 def plan_batches(lengths: np.ndarray, batch_size: int, lanes: int = 1) -> Iterator[tuple[np.ndarray, int]]:

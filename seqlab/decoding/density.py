@@ -1,6 +1,8 @@
 """Scores signals under a density model, and draws them from it."""
 
 import itertools
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -20,8 +22,10 @@ from seqlab.data.batching import Batches
 from seqlab.data.signals.corpus import Pieces, Signals
 from seqlab.decoding.sampling import inverse_cdf, temper, truncate
 from seqlab.errors import advising_on_memory
+from seqlab.machine import count_lanes
 from seqlab.report.console import track
 
+_FEWEST_IN_A_LANE = 4  # samples
 _GREYS = np.arange(WHITE + 1) / WHITE
 _ENTROPY = entr(_GREYS) + entr(1 - _GREYS)  # the cross-entropy of a sigmoid that gives exactly the grey level
 _nats = jax.jit(nats)
@@ -53,16 +57,27 @@ def sample(model: Model, source: Source, known: np.ndarray, options: DecodeConfi
     A sample follows from the seed and its row alone. A drawn value has seen the known ones before it, but none after.
     """
     model, part, count = model.detached(), model.call("part_size"), len(known)
-    rows, size = min(options.batch_size, count), known[0].size
+    lanes, size = count_lanes(min(options.batch_size, count), _FEWEST_IN_A_LANE), known[0].size
+    rows = -(-min(options.batch_size, count) // lanes)
     flat = np.pad(known.reshape(count, size), ((0, -count % rows), (0, -size % part)), constant_values=0)
     source = jax.tree.map(lambda x: np.resize(x, (len(flat), *x.shape[1:])), source)
     drawn, parts = flat.astype(np.uint8), flat.shape[1] // part
-    for first, index in track(list(itertools.product(range(0, len(flat), rows), range(parts))), "sampling"):
-        at = slice(first, first + rows), slice(index * part, (index + 1) * part)
-        if not index:
-            own = jax.device_put(jax.tree.map(lambda x: x[at[0]], source))  # noqa: B023
-            state, keys = _start(model, own, rows), example_keys(jax.random.key(seed), jnp.arange(first, first + rows))
-        drawn[at], state = _draw(model, own, state, np.int32(index), flat[at].astype(np.int32), keys, options)
+
+    def fill(first: int) -> Iterator[None]:
+        """Draws one more part of its rows each time it is advanced."""
+        own = jax.device_put(jax.tree.map(lambda x: x[first : first + rows], source))
+        state, keys = _start(model, own, rows), example_keys(jax.random.key(seed), jnp.arange(first, first + rows))
+        for index in range(parts):
+            at = slice(first, first + rows), slice(index * part, (index + 1) * part)
+            drawn[at], state = _draw(model, own, state, np.int32(index), flat[at].astype(np.int32), keys, options)
+            yield
+
+    firsts = range(0, len(flat), rows)
+    with ThreadPoolExecutor(lanes) as pool:
+        for batch, index in track(list(itertools.product(range(0, len(firsts), lanes), range(parts))), "sampling"):
+            if not index:
+                filling = list(map(fill, firsts[batch : batch + lanes]))
+            list(pool.map(next, filling))
     return drawn[:count, :size].reshape(known.shape)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import seqlab
-from seqlab import UserError
+from seqlab import UserError, machine
 from seqlab.config.schema import DecodeConfig, Vocabularies
 from seqlab.contracts.batch import EOS, PAD
 from seqlab.decoding import decoder
@@ -135,7 +135,7 @@ def test_searching_in_lanes_changes_no_output(trained, monkeypatch, method):
     run, lines = seqlab.load(trained), ["red cat", "", "dog blue green", "grün"] * 16
     found = []
     for cores in (1, 3):
-        monkeypatch.setattr(decoder, "count_cores", lambda cores=cores: cores)
-        assert decoder.count_lanes(48) == cores
+        monkeypatch.setattr(machine, "count_cores", lambda cores=cores: cores)
+        assert machine.count_lanes(48, decoder._FEWEST_IN_A_LANE) == cores
         found.append(run.decode(lines, method=method))
     assert found[0] == found[1]

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from seqlab import machine
 from seqlab.config.resolve import resolve
 from seqlab.config.schema import DecodeConfig
 from seqlab.contracts.batch import Stream
@@ -209,6 +210,18 @@ def test_the_cached_sampler_draws_what_full_passes_do(case):
     assert np.array_equal(drawn, full_pass.sample(model, source, known, options, 5))
     assert np.array_equal(drawn[fixed], truth[fixed])
     assert not np.array_equal(drawn, density.sample(model, source, known, options, 6))
+
+
+def test_sampling_in_lanes_changes_no_sample(monkeypatch):
+    model, found = make("pixelcnn", Signal((3, 2, 1), 2)), []
+    for cores in (1, 3):
+        monkeypatch.setattr(machine, "count_cores", lambda cores=cores: cores)
+        assert machine.count_lanes(13, density._FEWEST_IN_A_LANE) == cores
+        found.append(
+            density.sample(model, {}, np.full((33, 1, 3, 2, 1), FREE), DecodeConfig("sample", batch_size=13), 0)
+        )
+    assert np.array_equal(*found)
+    assert len(np.unique(found[0], axis=0)) > 10
 
 
 @pytest.mark.slow
