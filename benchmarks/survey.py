@@ -1,19 +1,26 @@
 """`python -m benchmarks.survey`: seqlab against itself, to find the model, loss or size that is out of line."""
 
+import json
+import tempfile
+import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
-from absl import app, flags
+from absl import app, flags, logging
 
+import seqlab
 from benchmarks.product import ONE_SAMPLE, Bench, Call, transformer
 from benchmarks.workloads import BEAM_SIZE, SHAPES, Shape, measure
 from seqlab import registry
-from seqlab.config.resolve import component
+from seqlab.config.resolve import component, resolve
 from seqlab.report.console import print_table
 from seqlab.training import devices
+from seqlab.training.setup import prepare
 
 Rows = Iterator[list[Any]]  # the header first
+_STRETCH = 200  # updates; every shape is compiled in the first
 _TEXT_MODELS = [name for name in registry.MODELS if "text" in component("model", name).inputs]
 # The rollouts or search, and the sequences with a gradient, that each loss needs for one source by default.
 _NEEDS = {
@@ -58,6 +65,28 @@ def losses(shape: Shape) -> Rows:
             yield [model, loss, update, update / needed, update / known[own.pairs * max(width, 1)]]
 
 
+def loop(shape: Shape) -> Rows:
+    """A real run on `g2p`, between two validations, against the same updates on batches already on the device."""
+    yield ["model", "train (tokens a second)", "bare updates", "ratio", "padding"]
+    for model in ("lstm", "transformer"):
+        settings = {"task": "g2p", "model": model, "train.steps": 2 * _STRETCH, "train.log_every": _STRETCH}
+        with tempfile.TemporaryDirectory() as folder:
+            seqlab.train({**settings, "devices": 1, "workdir": folder})
+            rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
+            real = [row["tokens_per_second"] for row in rows if "tokens_per_second" in row][-1]
+            _, batches, learner = prepare(resolve(settings, {}), Path(folder), devices.start(1)).first
+        ready = [batches[step] for step in range(_STRETCH, 2 * _STRETCH)]
+        tokens, state = sum(batch.size for batch in ready), learner.initial_state(ready[0])
+        ready = jax.device_put(ready)
+        for _ in ("to compile", "to time"):
+            started = time.perf_counter()
+            for batch in ready:
+                state, _ = learner.update(state, batch)
+            jax.block_until_ready(state)
+        bare = round(tokens / (time.perf_counter() - started))
+        yield [model, real, bare, real / bare, batches.padding]
+
+
 def seeds(shape: Shape) -> Rows:
     yield ["seeds of the small LSTM", "update (ms)"]
     bench = Bench.create(shape, {"model": "lstm"})
@@ -69,7 +98,7 @@ def scaling(shape: Shape) -> Rows:
     yield ["devices", "update (ms)", "× the tokens a second of one"]
     counts = [2**power for power in range(jax.local_device_count().bit_length())]
     times = [_ms(transformer(shape._replace(pairs=shape.pairs * count), {}).update(count)) for count in counts]
-    yield from ([count, time, count * times[0] / time] for count, time in zip(counts, times, strict=True))
+    yield from ([count, own, count * times[0] / own] for count, own in zip(counts, times, strict=True))
 
 
 def memory(shape: Shape) -> Rows:
@@ -84,7 +113,7 @@ def memory(shape: Shape) -> Rows:
         yield [f"{title} of each of {SHAPES['gpu'].pairs} sources", (total - plan.alias_size_in_bytes) / 1e9]
 
 
-PARTS = {part.__name__: part for part in (models, lengths, losses, seeds, scaling, memory)}
+PARTS = {part.__name__: part for part in (models, lengths, losses, loop, seeds, scaling, memory)}
 _SCALE = flags.DEFINE_enum("scale", "cpu", list(SHAPES), "The batch and the vocabulary.")
 _PARTS = flags.DEFINE_multi_enum("part", list(PARTS), list(PARTS), "What to time.")
 _REPEATS = flags.DEFINE_integer("repeats", 5, "Timed calls of each.", lower_bound=1)
@@ -92,6 +121,7 @@ _DEVICES = flags.DEFINE_integer("devices", 0, "For a CPU to simulate.", lower_bo
 
 
 def main(argv: list[str]) -> None:
+    logging.set_verbosity(logging.WARNING)
     devices.start(_DEVICES.value)
     for name in _PARTS.value:
         header, *rows = PARTS[name](SHAPES[_SCALE.value])
