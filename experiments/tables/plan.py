@@ -53,7 +53,7 @@ class Cell:
     def configs(self) -> list[Config]:
         """Those of its trainings. Building them checks every flag."""
         before = inheritance(self.parent.configs[0].flags()) if self.parent else {}
-        start = {"init_from": self.parent.row} if self.parent else {}
+        start = {"init_from": "."} if self.parent else {}  # the folder is not known yet, and is not read
         configs = [resolve(flags | start, before) for flags in _expand(self.flags)]
         for test in _expand(self.test):
             require_run_flags(given := take(LoadArguments, test)[1])
