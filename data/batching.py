@@ -6,13 +6,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from seqlab.config.schema import MOST_BUCKETS, TOLERATED_PADDING, USUAL_BUCKETS
 from seqlab.contracts.batch import Batch
 from seqlab.contracts.medium import RowRandom
 
 # A further bucket costs a compilation, so it must save this share of all padded tokens.
 _WORTHWHILE_SAVING = 0.01
-# Where no number of buckets is given, there are more than usual only while this much is padding.
-_USUAL_BUCKETS, _MOST_BUCKETS, _TOLERATED_PADDING = 8, 16, 0.15
 
 
 class Items(Protocol):
@@ -111,10 +110,10 @@ def partition(lengths: np.ndarray, most: int) -> list[np.ndarray]:
     shapes = np.stack(np.divmod(distinct, base), axis=1)
     groups = [np.arange(len(shapes))]
     cuts = [_best_cut(shapes, counts)]
-    while len(groups) < (most or _MOST_BUCKETS):
+    while len(groups) < (most or MOST_BUCKETS):
         best = max(range(len(groups)), key=lambda index: cuts[index][0])
         padded = sum(counts[group].sum() * shapes[group].max(axis=0).sum() for group in groups)
-        tolerable = len(groups) >= _USUAL_BUCKETS and (counts @ shapes).sum() >= (1 - _TOLERATED_PADDING) * padded
+        tolerable = len(groups) >= USUAL_BUCKETS and (counts @ shapes).sum() >= (1 - TOLERATED_PADDING) * padded
         if cuts[best][0] <= _WORTHWHILE_SAVING * padded or (tolerable and not most):
             break
         group, (_, is_short) = groups.pop(best), cuts.pop(best)

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 Presets = Mapping[str, Settings]  # by --size
 Inputs = Mapping[str, tuple[str, ...]]
+# Where no number of buckets is given, there are more than usual only while this much is padding.
+USUAL_BUCKETS, MOST_BUCKETS, TOLERATED_PADDING = 8, 16, 0.15
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class TrainConfig:
     buckets: int = option(
         0,
         "The most batch shapes. More cost compilations and save padding. "
-        "0 takes 8, or up to 16 while over 15% is padding.",
+        f"0 takes {USUAL_BUCKETS}, or up to {MOST_BUCKETS} while over {TOLERATED_PADDING:.0%} is padding.",
         at_least=0,
     )
     optimizer: Literal["adamw", "sgd", "nesterov", "adagrad"] = option(
@@ -227,7 +229,8 @@ class LossConfig:
             "train.steps": steps,
             "train.learning_rate": float(f"{min(scratch['train.learning_rate'], 2e-3) * rate_share:.2g}"),
             "train.schedule": "constant",
-            "train.buckets": scratch["train.buckets"] or 8,  # so few updates would not repay more compilations
+            # So few updates would not repay more compilations.
+            "train.buckets": scratch["train.buckets"] or USUAL_BUCKETS,
             "train.warmup_steps": steps // 20,
             "train.validate_every": max(1, steps // 4),
             "train.checkpoint_every": max(1, steps // 4),
