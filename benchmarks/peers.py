@@ -193,18 +193,23 @@ def _lengths(shape: Shape) -> dict[str, int]:
 
 def main(scale: str, repeats: str, name: str, peer: str) -> None:
     shape = SHAPES[scale]._replace(pairs=1) if name == "beam_one" else SHAPES[scale]
-    variant = "," in peer
-
-    def beam() -> Call:
-        return generate(shape) if peer == "transformers" else translate(shape, variant)
-
-    builders: dict[str, Callable[[], Call]] = {
-        "xent": lambda: xent(shape, variant),
-        "reinforce": lambda: reinforce(shape),
-        "scheduled_sampling": lambda: scheduled_sampling(shape, variant),
-        **{"beam": beam, "beam_one": beam, "wavenet": wavenet},
+    searchers: dict[str, Callable[[], Call]] = {
+        "transformers": lambda: generate(shape),
+        "CTranslate2": lambda: translate(shape, apart=False),
+        "CTranslate2, a worker a core": lambda: translate(shape, apart=True),
     }
-    times = measure(builders[name](), int(repeats))
+    builders: dict[str, dict[str, Callable[[], Call]]] = {
+        "xent": {"transformers": lambda: xent(shape, False), "transformers, compiled": lambda: xent(shape, True)},
+        "reinforce": {"transformers": lambda: reinforce(shape)},
+        "scheduled_sampling": {
+            "PyTorch step loop": lambda: scheduled_sampling(shape, one_softmax=False),
+            "PyTorch step loop, one softmax": lambda: scheduled_sampling(shape, one_softmax=True),
+        },
+        "beam": searchers,
+        "beam_one": searchers,
+        "wavenet": {"PyTorch, cached": wavenet},
+    }
+    times = measure(builders[name][peer](), int(repeats))
     # PyTorch does not see what CTranslate2 allocates, so that has no figure on a GPU.
     peak = (torch.cuda.max_memory_allocated() or float("nan")) if ON_GPU else peak_host_bytes()
     print(json.dumps({**times, "peak_bytes": peak}))
