@@ -134,7 +134,8 @@ class MixerRNNConfig(RecurrentConfig):
 
     presets: ClassVar[Presets] = {
         "tiny": {"model.hidden": 12, **TINY_RUN},
-        "small": {"train.learning_rate": 4e-3, "train.warmup_steps": 100},
+        # The query reads the LSTM's cell, which has no bound. At 4e-3, gradients explode on tasks that copy.
+        "small": {"train.learning_rate": 1.5e-3, "train.warmup_steps": 100},
         "paper": {
             **{"model.hidden": 256, "model.dropout": 0.0, "model.tie_embeddings": False},
             **{"data.vocab": "word", "data.vocab_size": 50000},
