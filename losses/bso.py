@@ -13,7 +13,7 @@ and rival, rescores them all.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,9 +21,8 @@ from jaxtyping import Array, Bool, Float, Int, Key
 
 from seqlab.contracts.batch import PAD, Batch
 from seqlab.contracts.loss import LossContext, LossState, Mean, Surrogate, SurrogateLoss
-from seqlab.contracts.model import FORBIDDEN, Model, State, take_hypotheses
+from seqlab.contracts.model import FORBIDDEN, Model, Prediction, State, pick, take_hypotheses
 from seqlab.decoding.beam import best_extensions
-from seqlab.decoding.sampling import pick
 from seqlab.decoding.stepper import Position, Stepper, constrained, model_stepper
 from seqlab.losses.configs import BsoConfig
 from seqlab.losses.likelihood import decoder_keys, encode, predict, total_penalty
@@ -67,7 +66,7 @@ class BeamSearchOptimisation(SurrogateLoss):
         step: Int[Array, ""],
         drawn: Violations,
     ) -> Surrogate:
-        total = margin_loss(_stepper(model, batch, keys, 2), batch.target, drawn).sum()
+        total = margin_loss(_stepper(model, batch, keys, 2), batch.target, drawn, model.scores_of).sum()
         # The parallel pass is here for the model's penalty. If it has none, the compiler drops the pass.
         total += total_penalty(predict(model, batch, batch.target[:, None], keys), batch.real)
         violations = Mean.of(drawn.violated, batch.target != PAD)
@@ -133,19 +132,24 @@ def find_violations(stepper: Stepper, gold: Int[Array, "B T"], beam_size: Int[Ar
     return Violations(end.rivals, *(x.T for x in columns))
 
 
-def margin_loss(stepper: Stepper, gold: Int[Array, "B T"], violations: Violations) -> Float[Array, " B"]:
-    """Rescores gold and rivals with a stepper of two slots. After a violation the rival takes the gold state."""
+def margin_loss(
+    stepper: Stepper, gold: Int[Array, "B T"], violations: Violations, scores_of: Callable[[Prediction, Array], Array]
+) -> Float[Array, " B"]:
+    """Rescores gold and rivals with a stepper of two slots. After a violation the rival takes the gold state.
 
-    def step(carry: tuple[State, Array], column: tuple[Array, Array, Position]) -> tuple[tuple[State, Array], Array]:
+    There is no softmax, so a step needs two scores, and neither pass needs the rest of the vocabulary.
+    """
+
+    def step(carry: tuple[State, Array], column: tuple[Array, Array, Position]) -> tuple[tuple[State, Array], Any]:
         tokens, violated, position = column
         prediction, state = stepper.advance(*carry, position)
         parents = jnp.where(violated[:, None], 0, jnp.arange(2, dtype=jnp.int32))
-        scores = pick(prediction.scores, tokens)
-        return (stepper.reorder(state, parents), take_hypotheses(tokens, parents)), 1 - scores[:, 0] + scores[:, 1]
+        return (stepper.reorder(state, parents), take_hypotheses(tokens, parents)), prediction
 
     pairs = jnp.stack([gold.T, violations.rivals.T], axis=-1)
     columns = pairs, violations.violated.T, jnp.arange(len(pairs), dtype=jnp.int32)
-    margins = jax.lax.scan(step, (stepper.state, jnp.full_like(pairs[0], PAD)), columns)[1]
+    scores = scores_of(jax.lax.scan(step, (stepper.state, jnp.full_like(pairs[0], PAD)), columns)[1], pairs)
+    margins = 1 - scores[..., 0] + scores[..., 1]
     return jnp.where(violations.violated, violations.costs * margins.T, 0).sum(axis=-1)
 
 

@@ -9,8 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, Key
 from seqlab.contracts.batch import GOLD, PAD, Batch
 from seqlab.contracts.keys import branch
 from seqlab.contracts.loss import Mean, Surrogate
-from seqlab.contracts.model import Memory, Model, Prediction
-from seqlab.decoding.sampling import pick
+from seqlab.contracts.model import Memory, Model, Prediction, pick
 
 
 def encode(model: Model, batch: Batch, keys: Key[Array, " B"] | None) -> Memory:

@@ -35,6 +35,9 @@ class Embedding(nn.Module):
         columns = self.get_variable("params", TRANSPOSED, self.table.T).astype(self.dtype)
         return _wide_product(features, columns)
 
+    def scores_of(self, features: Float[Array, "... D"], tokens: Int[Array, "..."]) -> Float[Array, "..."]:
+        return jnp.vecdot(features, self.table[tokens].astype(self.dtype), preferred_element_type=wide(self.dtype))
+
 
 @jax.custom_jvp
 def _wide_product(a: Float[Array, "... D"], b: Float[Array, "D V"]) -> Float[Array, "... V"]:

@@ -112,6 +112,10 @@ class EncoderDecoder(Stepwise):
         seeds = position_seeds(keys, jnp.arange(embeddings.shape[2]))
         return self._predict(self.decoder.teacher_force(memory, embeddings, seeds))
 
+    def scores_of(self, prediction: Prediction, tokens: Int[Array, "..."]) -> Float[Array, "..."]:
+        assert prediction.readout is not None
+        return self.output_embedding.scores_of(prediction.readout, tokens)
+
     def reorder(self, state: State, parents: Int[Array, "B K"]) -> State:
         position, inner = state
         return position, self.decoder.reorder(inner, position, parents)
@@ -123,4 +127,5 @@ class EncoderDecoder(Stepwise):
         return memory.mask
 
     def _predict(self, decoded: Decoded) -> Prediction:
-        return Prediction(self.output_embedding.scores(decoded.readout), decoded.features, decoded.attention)
+        scores = self.output_embedding.scores(decoded.readout)
+        return Prediction(scores, decoded.features, decoded.attention, readout=decoded.readout)

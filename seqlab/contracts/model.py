@@ -30,6 +30,7 @@ class Prediction(NamedTuple):
     attention: Float[Array, "... S"]  # sums to 1 over the source; S is 0 if the model does not attend
     # Auxiliary terms in nats, [B, K], which every loss adds to its own. Only `teacher_force` reports them.
     penalty: Float[Array, "B K"] | float = 0.0
+    readout: Float[Array, "... D"] | None = None  # what the output layer read, for the model's own `scores_of`
 
 
 class Architecture(nn.Module):
@@ -101,6 +102,10 @@ class Stepwise(Architecture):
     ) -> Prediction:
         """All steps at once. `mask` marks the real ones, for the sake of the penalty."""
         raise NotImplementedError
+
+    def scores_of(self, prediction: Prediction, tokens: Int[Array, "..."]) -> Float[Array, "..."]:
+        """The raw scores of `tokens` alone. If this leaves `prediction.scores` unread, they are never computed."""
+        return pick(prediction.scores, tokens)
 
     def reorder(self, state: State, parents: Int[Array, "B K"]) -> State:
         """Makes hypothesis k continue from hypothesis `parents[b, k]`.
@@ -184,6 +189,10 @@ class Model:
         """The prediction for each of `tokens`, given the ones before it."""
         return self.teacher_force(memory, self.embed(shift_right(tokens)), tokens != PAD, keys)
 
+    def scores_of(self, prediction: Prediction, tokens: Int[Array, "..."]) -> Float[Array, "..."]:
+        """Of a prediction as the model made it. The score of PAD means nothing here."""
+        return self.call("scores_of", prediction, tokens)
+
     def reorder(self, state: State, parents: Int[Array, "B K"]) -> State:
         return self.call("reorder", state, parents)
 
@@ -246,6 +255,10 @@ def wide(dtype: Any) -> Any:
 def shift_right(tokens: Int[Array, "... T"]) -> Int[Array, "... T"]:
     """Turns outputs into the inputs that precede them."""
     return jnp.concatenate([jnp.full_like(tokens[..., :1], PAD), tokens[..., :-1]], axis=-1)
+
+
+def pick(scores: Float[Array, "... V"], tokens: Int[Array, "..."]) -> Float[Array, "..."]:
+    return jnp.take_along_axis(scores, tokens[..., None], axis=-1, mode="clip")[..., 0]
 
 
 def take_hypotheses(tree: PyTree, chosen: Int[Array, "B N"]) -> PyTree:

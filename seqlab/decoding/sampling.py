@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, Key
 
 from seqlab.contracts.batch import EOS, PAD
 from seqlab.contracts.keys import uniforms
-from seqlab.contracts.model import FORBIDDEN, State
+from seqlab.contracts.model import FORBIDDEN, State, pick
 from seqlab.decoding.stepper import Hypotheses, Position, Stepper, run_until
 
 Chooser = Callable[[Float[Array, "B K V"], Position], Int[Array, "B K"]]
@@ -106,10 +106,6 @@ def inverse_cdf(scores: Float[Array, "... V"], chance: Float[Array, "..."]) -> I
     block, remainder = _locate(totals, chance * totals.sum(axis=-1))
     inside = jnp.take_along_axis(blocks, block[..., None, None], axis=-2, mode="clip")[..., 0, :]
     return block * _BLOCK + _locate(inside, remainder)[0]
-
-
-def pick(scores: Float[Array, "... V"], tokens: Int[Array, "..."]) -> Float[Array, "..."]:
-    return jnp.take_along_axis(scores, tokens[..., None], axis=-1, mode="clip")[..., 0]
 
 
 def _locate(weights: Float[Array, "... N"], point: Float[Array, "..."]) -> tuple[Int[Array, "..."], Array]:

@@ -9,7 +9,7 @@ import sacrebleu
 from seqlab import load, train
 from seqlab.config.schema import Vocabularies
 from seqlab.contracts.batch import EOS, PAD
-from seqlab.contracts.model import FORBIDDEN
+from seqlab.contracts.model import FORBIDDEN, pick
 from seqlab.decoding.beam import LastScore, beam_search
 from seqlab.decoding.constraints import Permutation
 from seqlab.losses.bso import bleu_cost, find_violations, margin_loss, unit_cost
@@ -66,7 +66,7 @@ def ours(tables, size=3, cost=unit_cost):
 def _ours(tables, size, cost):
     gold = padded(GOLDS, LENGTH)
     violations = find_violations(table_stepper(tables, 7, LENGTH), gold, size, cost)
-    return margin_loss(table_stepper(tables, 2, LENGTH), gold, violations)
+    return margin_loss(table_stepper(tables, 2, LENGTH), gold, violations, lambda found, at: pick(found.scores, at))
 
 
 def random_tables(gold_bonus=0.0, spread=1.0):

@@ -83,6 +83,21 @@ def test_cached_steps_equal_the_teacher_forced_pass_with_dropout_too(name, flags
 
 
 @every_model
+def test_the_scores_of_chosen_tokens_are_those_among_all(name, flags):
+    model, batch = make_model(name, **flags), uneven_batch()
+    tokens = np.random.default_rng(0).integers(1, 4, (4, 2), np.int32)
+
+    @jax.jit
+    def both(model):
+        memory = model.encode(batch.source)
+        prediction, _ = model.step(memory, model.init_state(memory, 2, 1), model.embed(tokens))
+        return model.scores_of(prediction, tokens), prediction.scores
+
+    chosen, scores = both(model)
+    assert_close(chosen, np.take_along_axis(scores, tokens[..., None], axis=-1)[..., 0])
+
+
+@every_model
 def test_padding_and_batch_mates_change_nothing(name, flags):
     @jax.jit
     def first_row(model, batch):
