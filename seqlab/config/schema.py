@@ -227,6 +227,8 @@ class LossConfig:
             "train.steps": steps,
             "train.learning_rate": float(f"{min(scratch['train.learning_rate'], 2e-3) * rate_share:.2g}"),
             "train.schedule": "constant",
+            # The start is the best until it is beaten, so patience would stop a loss that first has to recover.
+            "train.patience": 0,
             # So few updates would not repay more compilations.
             "train.buckets": scratch["train.buckets"] or USUAL_BUCKETS,
             "train.warmup_steps": steps // 20,

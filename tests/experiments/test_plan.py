@@ -55,6 +55,12 @@ def test_a_row_overrides_its_column_and_a_scale_overrides_its_own_level(tmp_path
     assert more.flags == {"train.steps": ("7",)}
 
 
+@pytest.mark.parametrize("name", ["bso", "losses", "mixer"])
+def test_no_fine_tuned_row_can_stop_before_its_rivals(name):
+    tuned = [config for cell in read_table(name, "cpu").cells if cell.parent for config in cell.configs]
+    assert {config.train.patience for config in tuned} == {0}
+
+
 def test_a_fine_tuned_row_is_tested_against_as_many_updates_of_cross_entropy(tmp_path):
     rows = [("short", "--train.steps=5"), ("long", "--train.steps=9"), ("risk", "--loss=risk --train.steps=9")]
     cells = read(tmp_path, START + "".join(TUNED.format(*row) for row in rows)).cells
